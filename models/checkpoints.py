@@ -36,10 +36,14 @@ PAPER_TRAINING_CONSTANTS = ("_max_norm", "dampening_factor", "pseudo_derivative_
 
 def save_decoder(model: nn.Module, path: PathLike) -> None:
     """Write a decoder of one of `KINDS`, with its `bin_s` and `channels` where it has them."""
+    write_file(path, checkpoint_bytes(model))
+
+
+def checkpoint_bytes(model: nn.Module) -> bytes:
     name = f"{type(model).__module__}:{type(model).__qualname__}"
     kind = next((kind for kind, constructor in KINDS.items() if constructor == name), None)
     if kind is None:
-        raise NdtcError(f"cannot write {path}: a checkpoint holds one of {', '.join(KINDS)}, not {name}")
+        raise NdtcError(f"a checkpoint holds one of {', '.join(KINDS)}, not {name}")
     bin_s, channels = getattr(model, "bin_s", None), getattr(model, "channels", None)
     record = {
         "version": VERSION,
@@ -51,7 +55,7 @@ def save_decoder(model: nn.Module, path: PathLike) -> None:
     tensors = {key: value.detach().cpu().contiguous().clone() for key, value in model.state_dict().items()}
     record["sha256"] = _digest(record, tensors)
     # One key only: safetensors writes several in an order that changes from run to run.
-    write_file(path, safetensors.torch.save(tensors, {RECORD: json.dumps(record, sort_keys=True)}))
+    return safetensors.torch.save(tensors, {RECORD: json.dumps(record, sort_keys=True)})
 
 
 def load_decoder(path: PathLike) -> nn.Module:

@@ -1,14 +1,16 @@
 """The Python interface to an exported decoder."""
 
+import functools
 import logging
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ParamSpec, Self
 
 import numpy as np
 
 from ndtc.container import Compiled, read_compiled, to_bytes
 from ndtc.errors import NdtcError
-from ndtc.files import PathLike, write_files
+from ndtc.files import PathLike, check_outputs, named_files, protecting, write_files
 from ndtc.graph.interpreter import MAX_COUNT, saturate_counts
 from ndtc.progress import progress
 from ndtc.recordings import RecordingLike, load_recording
@@ -19,9 +21,15 @@ from ndtc.targets.runner import Runner
 if TYPE_CHECKING:
     from ndtc.profile import Profile
 
+Arguments = ParamSpec("Arguments")
+
 
 class Decoder(Compiled):
     """A quantized decoder with its float model. `port`, `pes` and `cc` are the command line's options."""
+
+    # What this object was read from, which nothing that it writes may replace.
+    made_from: frozenset[str] = frozenset()
+    loaded_from: frozenset[str] = frozenset()
 
     def save(
         self, path: PathLike, *, onnx: PathLike | None = None, nir: PathLike | None = None
@@ -38,9 +46,11 @@ class Decoder(Compiled):
             from ndtc.interchange import nir_bytes
 
             outputs.append((Path(nir), nir_bytes(self.source, self.dt, self.bin_s)))
-        if len({name.resolve() for name, _ in outputs}) < len(outputs):
-            raise NdtcError("the decoder, ONNX and NIR files each need a name of their own")
-        write_files(dict(outputs))
+        with protecting(self.made_from):
+            check_outputs(name for name, _ in outputs)
+            with protecting(self.loaded_from):  # only the decoder itself may go back there
+                check_outputs(name for name, _ in outputs[1:])
+            write_files(dict(outputs))
         return [name for name, _ in outputs]
 
     def checked_inputs(self, data: RecordingLike, saturate: bool = True) -> np.ndarray:
@@ -137,4 +147,19 @@ class Stream:
 
 def load(path: PathLike) -> Decoder:
     """Read a `.ndtc` file. Nothing in it is run as code."""
-    return Decoder(**vars(read_compiled(path)))
+    decoder = Decoder(**vars(read_compiled(path)))
+    decoder.loaded_from = frozenset(named_files([path]))
+    return decoder
+
+
+def remembers_inputs(make: Callable[Arguments, Decoder]) -> Callable[Arguments, Decoder]:
+    """For a function that makes a decoder: `save` then spares every file that its arguments name."""
+
+    @functools.wraps(make)
+    def remembering(*arguments: Arguments.args, **options: Arguments.kwargs) -> Decoder:
+        inputs = frozenset(named_files([*arguments, *options.values()]))
+        decoder = make(*arguments, **options)
+        decoder.made_from = inputs
+        return decoder
+
+    return remembering

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ndtc import __version__
-from ndtc.decoder import Decoder
+from ndtc.decoder import Decoder, remembers_inputs
 from ndtc.errors import NdtcError
 from ndtc.files import PathLike
 from ndtc.graph import Graph, Interpreter
@@ -70,6 +70,7 @@ def _float_graph(
     return graph
 
 
+@remembers_inputs
 def export(
     model: Any,
     calib: RecordingLike,

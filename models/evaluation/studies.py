@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,11 +12,13 @@ from ndtc.errors import NdtcError
 from ndtc.exporting import export
 from ndtc.files import PathLike
 from ndtc.models.adaptive_egru import AdaptiveEGRU
+from ndtc.models.checkpoints import checkpoint_bytes
 from ndtc.models.evaluation.days import check_sizes, evaluate, scorable
 from ndtc.models.sscdl import SSCDL
 from ndtc.models.training import EGRURecipe, SSCDLRecipe, choose_recipe, fit
 from ndtc.models.training.fitting import Recipe
 from ndtc.models.training.sscdl import PAPER_RECIPE
+from ndtc.output_folder import OutputFolder, write_folder
 from ndtc.progress import progress
 from ndtc.recordings import Recording, RecordingLike
 
@@ -32,6 +33,9 @@ class Method:
     name: str
     recipe: Recipe
     with_branches: bool = False  # also score each branch of the ensemble alone
+
+    def file_name(self, seed: int) -> str:
+        return f"{re.sub(r'[^a-z0-9]+', '-', self.name.lower())}-{seed}.ckpt"
 
 
 def _plain(recipe: SSCDLRecipe) -> SSCDLRecipe:
@@ -73,9 +77,9 @@ def _one_run(
     keep: PathLike | None,
 ) -> dict[str, list[dict[str, float]]]:
     """The scores on each day, by row of the table."""
-    file_name = f"{re.sub(r'[^a-z0-9]+', '-', method.name.lower())}-{seed}.ckpt"
-    output = None if keep is None else Path(keep) / file_name
-    model = fit(training, method.recipe, seed, output).model
+    model = fit(training, method.recipe, seed).model
+    if keep is not None:
+        write_folder(keep, {method.file_name(seed): checkpoint_bytes(model)})
     models = {method.name: model}
     if method.with_branches and isinstance(model, SSCDL):
         models = {f"{method.name}: {name} branch": model.alone(name) for name in model.branches} | models
@@ -128,6 +132,8 @@ def study(
     methods = STUDIES[name](full, training.counts.shape[1])
     if iterations:
         methods = [replace(one, recipe=replace(one.recipe, iterations=iterations)) for one in methods]
+    if keep is not None:
+        OutputFolder(keep).check(method.file_name(seed) for method in methods for seed in range(seeds))
     runs = [
         delayed(_one_run)(method, seed, training, tests, target, keep)
         for method in methods

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ndtc.errors import NdtcError
-from ndtc.files import PathLike
+from ndtc.files import PathLike, check_outputs, named_files, protecting
 from ndtc.models.checkpoints import save_decoder
 from ndtc.models.preprocessing import ASSUMED_BIN_S
 from ndtc.models.training.consistency import Trained, repeatable
@@ -45,6 +45,9 @@ def fit(
     advance: Callable[[float], None] = lambda _: None,
 ) -> Trained:
     """The recipe's best decoder. Each new best is written to `output` at once, so a kill loses little."""
+    if output is not None:
+        with protecting(named_files([recording])):
+            check_outputs([output])
     best = None
     with repeatable(seed):
         # A recipe yields at every iteration: now and then its decoder as it stands, otherwise None.

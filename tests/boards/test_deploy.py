@@ -1,10 +1,9 @@
 import copy
-import errno
+import hashlib
 import json
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from board_decoders import case
@@ -15,8 +14,8 @@ from stand_in_probe import Chip, StandInProbe
 
 from ndtc.cli import cli
 from ndtc.deploy import deploy
-from ndtc.deploy.folder import MANIFEST, write_folder
 from ndtc.errors import NdtcError
+from ndtc.output_folder import MANIFEST
 from ndtc.targets.board import load_board
 from ndtc.targets.mcu import EmulatedRunner
 
@@ -67,50 +66,69 @@ def test_a_decoder_one_cycle_late_is_refused_unless_allowed(tmp_path):
     assert deploy(decoder, replace(board, clock_hz=cycles), tmp_path).worst_case == cycles
 
 
-def test_a_new_deploy_removes_the_old_one_and_nothing_else(tmp_path):
+def test_a_new_deploy_removes_the_old_images_and_nothing_else(tmp_path):
     decoder, out = case("features").decoder, tmp_path / "out"
-    deploy(decoder, "cortex-m4", out, name="old")
-    mine = {"notes.txt": b"mine", "library/mine.c": b"mine", "library/old.h": b"edited"}
+    deploy(decoder, "cortex-m4", out)
+    mine = {"notes.txt": b"mine", "library/mine.c": b"mine", "firmware.hex": b"edited"}
     for name, data in mine.items():
         (out / name).write_bytes(data)
-    deploy(decoder, "host", out, name="new")
-    deploy(decoder, "host", tmp_path / "fresh", name="new")
+    (out / "firmware.bin").chmod(0o444)
+    mine["firmware.bin"] = (out / "firmware.bin").read_bytes()
+    deploy(decoder, "host", out)
+    deploy(decoder, "host", tmp_path / "fresh")
     assert contents(out) == contents(tmp_path / "fresh") | mine
-    assert not list(out.glob("firmware.*"))
 
 
-def test_a_file_of_the_users_is_not_written_over(tmp_path):
+@pytest.mark.parametrize("name", ["library/CMakeLists.txt", "library/decoder.c", "firmware.bin"])
+def test_a_file_of_the_users_or_an_edited_one_is_not_written_over(name, tmp_path):
     (tmp_path / "library").mkdir()
-    (tmp_path / "library" / "CMakeLists.txt").write_bytes(b"mine")
-    with pytest.raises(NdtcError, match=r"CMakeLists\.txt exists, and ndtc did not write it"):
-        deploy(case("features").decoder, "host", tmp_path)
-    assert contents(tmp_path) == {"library/CMakeLists.txt": b"mine"}
-
-
-def test_a_manifest_reaches_nothing_outside_its_folder(tmp_path):
-    write_folder(tmp_path, {"kept": "same"})
-    digest = json.loads((tmp_path / MANIFEST).read_text())["kept"]
-    (tmp_path / "out").mkdir()
-    for manifest in (json.dumps({"../kept": digest, str(tmp_path / "kept"): digest, "\0": 1}), "[", "7"):
-        (tmp_path / "out" / MANIFEST).write_text(manifest)
-        write_folder(tmp_path / "out", {"new": "text"})
-        assert (tmp_path / "kept").exists()
-
-
-@pytest.mark.parametrize("failure", [OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()])
-def test_a_full_disk_or_an_interrupt_leaves_the_earlier_deploy(failure, tmp_path, monkeypatch):
-    write_folder(tmp_path, {"a": "1", "library/b": "2", "library/stale": "3"})
-    before, write = contents(tmp_path), Path.write_bytes
-
-    def failing(path, data):
-        write(path, data)
-        if data == b"last":
-            raise failure
-
-    monkeypatch.setattr(Path, "write_bytes", failing)
-    with pytest.raises((NdtcError, KeyboardInterrupt)):
-        write_folder(tmp_path, {"a": "first", "library/b": "last"})
+    (tmp_path / name).write_bytes(b"mine")
+    with pytest.raises(NdtcError, match=f"{name} exists, and ndtc did not write it"):
+        deploy(case("features").decoder, "cortex-m4", tmp_path)
+    assert contents(tmp_path) == {name: b"mine"}
+    (tmp_path / name).unlink()
+    deploy(case("features").decoder, "cortex-m4", tmp_path)
+    (tmp_path / name).write_bytes(b"edited")
+    before = contents(tmp_path)
+    with pytest.raises(NdtcError, match=f"{name} exists, and was edited"):
+        deploy(case("demo").decoder, "cortex-m4", tmp_path)
     assert contents(tmp_path) == before
+
+
+def test_libraries_of_any_name_share_a_folder_and_build_with_cmake(tmp_path):
+    decoder, out, names = case("features").decoder, tmp_path / "out", ["hand", "hand_left", "all", "debug"]
+    for name in [*names, "hand"]:
+        deploy(decoder, "host", out, name=name)
+    for name in ("Hand", "hand_weights"):
+        with pytest.raises(NdtcError, match="would both have"):
+            deploy(decoder, "host", out, name=name)
+    includes = "".join(f'#include "{name}_selftest.h"\n' for name in names)
+    tests = " | ".join(f"{name}_selftest(&({name}_state){{0}})" for name in names)
+    (tmp_path / "main.c").write_text(f"{includes}int main(void) {{ return {tests}; }}\n")
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.13)\nproject(user C)\nadd_subdirectory(out/library)\n"
+        "add_executable(user main.c)\ntarget_link_libraries(user hand hand_left ndtc::all ndtc_debug)\n"
+    )
+    for command in (["cmake", "-B", "build"], ["cmake", "--build", "build"], ["build/user"]):
+        subprocess.run(command, cwd=tmp_path, check=True)
+    (out / "library" / "hand.c").unlink()
+    deploy(decoder, "host", out, name="all")
+    left = {path.stem.removeprefix("hand_left") for path in out.glob("library/hand*")}
+    assert not any(stem.startswith("hand") for stem in left) and "_selftest" in left
+    assert "hand.c" not in (out / "library" / "CMakeLists.txt").read_text()
+
+
+def test_another_versions_library_keeps_its_headers_until_it_is_deployed_again(tmp_path):
+    decoder, header = case("features").decoder, "library/ndtc_math.h"
+    deploy(decoder, "host", tmp_path, name="hand")
+    (tmp_path / header).write_bytes(b"older")
+    listed = json.loads((tmp_path / MANIFEST).read_text()) | {header: hashlib.sha256(b"older").hexdigest()}
+    (tmp_path / MANIFEST).write_text(json.dumps(listed))
+    with pytest.raises(NdtcError, match="deploy hand again first"):
+        deploy(decoder, "host", tmp_path, name="arm")
+    for name in ("hand", "arm"):
+        deploy(decoder, "host", tmp_path, name=name)
+    assert {"library/hand.c", "library/arm.c"} < contents(tmp_path).keys()
 
 
 def test_the_command_flashes_what_it_writes(saved, tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 Subcommands import the toolchain inside their functions, which keeps `ndtc --help` quick.
 """
 
+import copy
 import importlib
 import io
 import pkgutil
@@ -14,6 +15,7 @@ from typing import Any
 import click
 
 from ndtc import __version__
+from ndtc.cli._outputs import guarded
 from ndtc.errors import NdtcError
 
 
@@ -24,7 +26,9 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
             return None
-        return importlib.import_module(f"{__name__}.{cmd_name}").command
+        command = copy.copy(importlib.import_module(f"{__name__}.{cmd_name}").command)
+        command.callback = guarded(command.callback)
+        return command
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

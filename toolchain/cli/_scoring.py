@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from ndtc.cli._profile_options import refuse_overwriting
+from ndtc.cli._outputs import OUTPUT
 
 days_option = click.option(
     "--input",
@@ -16,18 +16,15 @@ days_option = click.option(
     metavar="DATA",
     help="A day to score on; may be repeated.",
 )
-plot_option = click.option(
-    "--plot", type=click.Path(dir_okay=False, path_type=Path), help="A picture to write: .png, .svg or .pdf."
-)
+plot_option = click.option("--plot", type=OUTPUT, help="A picture to write: .png, .svg or .pdf.")
 
 
-def check_plot(plot: Path | None, *inputs: str) -> None:
+def check_plot(plot: Path | None) -> None:
     """Refuse a bad name before the work, not after."""
     if plot is not None:
         from ndtc.pictures import picture_format
 
         picture_format(plot)
-        refuse_overwriting(str(plot), *inputs)
 
 
 def print_rows(rows: list[dict[str, Any]], table: Callable[..., str], as_json: bool) -> None:

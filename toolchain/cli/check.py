@@ -4,7 +4,8 @@ from typing import Any
 import click
 
 from ndtc.cli._options import target_options
-from ndtc.cli._profile_options import behaviour_option, input_option, refuse_overwriting
+from ndtc.cli._outputs import OUTPUT
+from ndtc.cli._profile_options import behaviour_option, input_option
 
 
 @click.command()
@@ -21,18 +22,24 @@ from ndtc.cli._profile_options import behaviour_option, input_option, refuse_ove
     metavar="FIGURE=LIMIT",
     help="Such as cycles.mean=+5%, memory.ram=8192, task.r2=-0.01 or outputs.r2=off. Kept by --record.",
 )
-@click.option("--junit", metavar="FILE", help="Also write the result as JUnit XML.")
+@click.option("--junit", type=OUTPUT, metavar="FILE", help="Also write the result as JUnit XML.")
 def command(
-    decoder: str, data: str, baseline: str | None, budgets: tuple[str, ...], junit: str | None, **options: Any
+    decoder: str,
+    data: str,
+    baseline: str | None,
+    budgets: tuple[str, ...],
+    junit: Path | None,
+    **options: Any,
 ) -> None:
     """Hold a decoder to a recorded baseline, for CI."""
     import ndtc
-    from ndtc.files import write_file
+    from ndtc.files import check_outputs, write_file
     from ndtc.regression import check
 
     loaded = ndtc.load(decoder)
     baseline = baseline or str(Path(decoder).with_suffix(".baseline.json"))
-    refuse_overwriting(junit, decoder, data, baseline)
+    if junit is not None:
+        check_outputs([baseline, junit] if options["record"] else [junit], updating=True)
     limits = dict(budget.partition("=")[::2] for budget in budgets)
     result = check(loaded, data, baseline, budgets=limits, **options)
     click.echo(result)

@@ -1,6 +1,7 @@
 import click
 
 TRIALS = 20
+KEPT = ("egru.ckpt", "recording.npz", "d.ndtc", "report.html")
 
 
 @click.command()
@@ -9,6 +10,7 @@ TRIALS = 20
 )
 def command(output: str | None) -> None:
     """Run the whole flow on a bundled decoder. Needs no files."""
+    import io
     import tempfile
     from pathlib import Path
 
@@ -16,15 +18,16 @@ def command(output: str | None) -> None:
 
     import ndtc
     from ndtc.cli.export import summary
-    from ndtc.files import replacing, write_file
+    from ndtc.container import to_bytes
     from ndtc.models.closed_loop import Task, demo_files, demo_neurons, run_trials
+    from ndtc.output_folder import open_folder
+    from ndtc.profile.report import render_html
 
     checkpoint, recording = demo_files()
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(output or scratch)
+        folder = Path(scratch if output is None else output)
         click.secho("1. Export an EGRU that was trained on simulated neurons", bold=True)
         decoder = ndtc.export(checkpoint, recording)
-        decoder.save(folder / "d.ndtc")
         click.echo(summary(decoder))
         click.secho("\n2. Compile it for a Cortex-M4F", bold=True)
         click.echo(decoder.deploy(folder / "out"))
@@ -40,13 +43,23 @@ def command(output: str | None) -> None:
         if output is None:
             click.echo("\nNothing was kept. To keep these files, run: ndtc demo -o demo")
             return
-        write_file(folder / "egru.ckpt", checkpoint.read_bytes())
-        with replacing(folder / "recording.npz") as draft:
-            np.savez(
-                draft,
-                counts=recording.counts,
-                bin_s=np.array(recording.bin_s),
-                vel=recording.required_behaviour(),
-            )
-        profile.save_html(folder / "report.html")
-        click.echo(f"\nKept in {folder}: egru.ckpt, recording.npz, d.ndtc, out/ and report.html")
+        arrays = io.BytesIO()
+        np.savez(
+            arrays,
+            counts=recording.counts,
+            bin_s=np.array(recording.bin_s),
+            vel=recording.required_behaviour(),
+        )
+        contents = (
+            checkpoint.read_bytes(),
+            arrays.getvalue(),
+            to_bytes(decoder),
+            render_html(profile).encode(),
+        )
+        with open_folder(folder) as opened:
+            names = [opened.free_name(name) for name in KEPT]
+            opened.write(dict(zip(names, contents, strict=True)))
+        click.echo(f"\nKept in {folder}: {', '.join(names)} and out/")
+        for usual, name in zip(KEPT, names, strict=True):
+            if name != usual:
+                click.echo(f"Your {usual} is as it was; the demo's is {name}")

@@ -36,7 +36,7 @@ def command(
     from ndtc.models.evaluation import evaluate, is_compiled
     from ndtc.models.evaluation.tables import days_table
 
-    check_plot(plot, *decoders, *days)
+    check_plot(plot)
     if context.get_parameter_source("target") is ParameterSource.DEFAULT:
         target["target"] = None
     # Beside a .ndtc file, the target is meant for that alone.

@@ -1,8 +1,10 @@
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from ndtc.cli._profile_options import behaviour_option, refuse_overwriting
+from ndtc.cli._outputs import OUTPUT
+from ndtc.cli._profile_options import behaviour_option
 
 if TYPE_CHECKING:
     from ndtc import Decoder
@@ -31,12 +33,17 @@ def summary(decoder: "Decoder") -> str:
 @click.option(
     "--calib", required=True, metavar="DATA", help="A recording like those that the decoder will meet."
 )
-@click.option("-o", "--output", required=True, metavar="d.ndtc", help="Where to write the decoder.")
+@click.option(
+    "-o", "--output", type=OUTPUT, required=True, metavar="d.ndtc", help="Where to write the decoder."
+)
 @click.option("--weights", metavar="CKPT", help="A checkpoint to load into file.py:name.")
 @click.option(
-    "--onnx", metavar="F", help="Also write the step as ONNX: F in float, and F's stem + .quantized.onnx."
+    "--onnx",
+    type=OUTPUT,
+    metavar="F",
+    help="Also write the step as ONNX: F in float, and F's stem + .quantized.onnx.",
 )
-@click.option("--nir", metavar="F", help="Also write a spiking net as NIR.")
+@click.option("--nir", type=OUTPUT, metavar="F", help="Also write a spiking net as NIR.")
 @click.option(
     "--bin",
     "--bin-s",
@@ -77,7 +84,9 @@ def summary(decoder: "Decoder") -> str:
 @click.option("--step", metavar="METHOD", help="The module's step method, if it is not forward.")
 @click.option("--time-axis", type=int, metavar="N", help="The axis of the model's input that is time.")
 @click.option("--window", type=int, metavar="N", help="At each step, give the model the last N bins.")
-def command(model: str, calib: str, output: str, onnx: str | None, nir: str | None, **options: Any) -> None:
+def command(
+    model: str, calib: str, output: Path, onnx: Path | None, nir: Path | None, **options: Any
+) -> None:
     """Capture and quantize a trained model.
 
     MODEL is a checkpoint of ndtc train or of the EGRU paper, file.py:name, package.module:name,
@@ -85,10 +94,6 @@ def command(model: str, calib: str, output: str, onnx: str | None, nir: str | No
     """
     import ndtc
 
-    inputs = filter(None, (model, model.rpartition(":")[0], calib, options["weights"]))
-    for read in inputs:
-        for written in (output, onnx, nir):
-            refuse_overwriting(written, read)
     decoder = ndtc.export(model, calib, **options)
     paths = decoder.save(output, onnx=onnx, nir=nir)
     click.echo(f"wrote {', '.join(map(str, paths))}\n{summary(decoder)}")

@@ -5,9 +5,9 @@ from typing import Any
 import click
 
 from ndtc.cli._options import target_options
+from ndtc.cli._outputs import OUTPUT
 from ndtc.cli._task_options import NEURONS_HELP, perturbation_options
 
-FILE = click.Path(dir_okay=False, path_type=Path)
 COUNT = click.IntRange(1)
 
 
@@ -21,15 +21,15 @@ COUNT = click.IntRange(1)
 @click.option(
     "--reset", is_flag=True, help="Reset the decoder before each trial, unlike the official harness."
 )
-@click.option("--plot", type=FILE, help="Draw the first trials' paths and speeds (.png, .svg or .pdf).")
+@click.option("--plot", type=OUTPUT, help="Draw the first trials' paths and speeds (.png, .svg or .pdf).")
 @click.option(
-    "--heat-map", type=FILE, help="Draw success against the shares of silenced and retuned neurons."
+    "--heat-map", type=OUTPUT, help="Draw success against the shares of silenced and retuned neurons."
 )
 @click.option(
     "--heat-map-trials", type=COUNT, default=50, show_default=True, help="For each of its 36 cells."
 )
 @click.option("--jobs", type=COUNT, help="Rows of the heat map at a time; by default, one for each core.")
-@click.option("--record", type=FILE, help="Write the first 200 trials as a recording (.npz).")
+@click.option("--record", type=OUTPUT, help="Write the first 200 trials as a recording (.npz).")
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 def command(
     decoder_path: str,

@@ -1,7 +1,10 @@
+from pathlib import Path
+
 import click
 
 from ndtc.cli._options import target_options
-from ndtc.cli._profile_options import behaviour_option, input_option, json_option, refuse_overwriting
+from ndtc.cli._outputs import OUTPUT
+from ndtc.cli._profile_options import behaviour_option, input_option, json_option
 
 
 @click.command()
@@ -10,8 +13,10 @@ from ndtc.cli._profile_options import behaviour_option, input_option, json_optio
 @target_options
 @behaviour_option
 @json_option
-@click.option("--html", metavar="FILE", help="Also write a report, as one page that works offline.")
-def command(decoder: str, data: str, as_json: bool, html: str | None, **options: str) -> None:
+@click.option(
+    "--html", type=OUTPUT, metavar="FILE", help="Also write a report, as one page that works offline."
+)
+def command(decoder: str, data: str, as_json: bool, html: Path | None, **options: str) -> None:
     """Show what a decoder costs, and what it lost against float.
 
     Fails if the target and the reference interpreter differ in any bit, or the decoder does not fit.
@@ -20,7 +25,6 @@ def command(decoder: str, data: str, as_json: bool, html: str | None, **options:
 
     import ndtc
 
-    refuse_overwriting(html, decoder, data)
     profile = ndtc.load(decoder).profile(data, **options)
     click.echo(json.dumps(profile.summary(), indent=2) if as_json else profile)
     if html is not None:

@@ -38,7 +38,7 @@ def command(
     `decoders` compares a plain MLP, SSCDL and the EGRU; `ablation` takes SSCDL apart;
     `masking` sweeps the number of channels that its training masks.
     """
-    check_plot(plot, data, *days)
+    check_plot(plot)
 
     from ndtc.models.evaluation.studies import study
     from ndtc.models.evaluation.tables import study_table

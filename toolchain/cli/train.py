@@ -4,9 +4,9 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from ndtc.cli._outputs import OUTPUT
 from ndtc.cli._task_options import NEURONS_HELP, perturbation_options
 
-FILE = click.Path(dir_okay=False, path_type=Path)
 COUNT = click.IntRange(1)
 SHARED_OPTIONS = ("kind", "output", "seed", "units", "iterations", "recipe")
 LOOP_OPTIONS = ("neurons", "retuned", "silenced", "draw", "peak_speed", "record", "seeds", "jobs")
@@ -14,7 +14,7 @@ LOOP_OPTIONS = ("neurons", "retuned", "silenced", "draw", "peak_speed", "record"
 
 @click.command("train")
 @click.argument("kind", type=click.Choice(["sscdl", "egru", "lstm"], case_sensitive=False))
-@click.option("-o", "--output", type=FILE, required=True, help="The checkpoint to write.")
+@click.option("-o", "--output", type=OUTPUT, required=True, help="The checkpoint to write.")
 @click.option(
     "--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="The same seed gives the same file."
 )
@@ -50,7 +50,7 @@ LOOP_OPTIONS = ("neurons", "retuned", "silenced", "draw", "peak_speed", "record"
 )
 @click.option("--peak-speed", type=float, help="With --neurons: the most mean peak speed; by default, 60.")
 @click.option(
-    "--record", type=FILE, help="With --neurons: write simulated trials (.npz), for export's --calib."
+    "--record", type=OUTPUT, help="With --neurons: write simulated trials (.npz), for export's --calib."
 )
 @click.option("--seeds", type=click.IntRange(1, 1000), default=1, help="With --neurons: keep the best of N.")
 @click.option(
@@ -71,10 +71,6 @@ def command(context: click.Context, /, **options: Any) -> None:
             if context.get_parameter_source(name) is not ParameterSource.DEFAULT:
                 raise click.UsageError(f"{parameter.opts[0]} needs {'--data' if in_loop else '--neurons'}")
             del options[name]
-    source = Path(options["neurons"] if in_loop else options["data"])
-    files = [path.resolve() for path in (source, options["output"], options.get("record")) if path]
-    if len(set(files)) < len(files):
-        raise click.UsageError("an output would overwrite another of the files named; choose a new name")
     figures = _in_loop(**options) if in_loop else _on_recording(**options)
     for name, value in figures.items():
         click.echo(f"{name.replace('_', ' '):<28}{f'{value:.4g}' if isinstance(value, float) else value}")

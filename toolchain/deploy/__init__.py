@@ -10,8 +10,7 @@ from intelhex import IntelHex
 from ndtc.codegen import generate
 from ndtc.container import Compiled
 from ndtc.deploy.deployment import Deployment, describe_time
-from ndtc.deploy.folder import write_folder
-from ndtc.deploy.portable import library_folder
+from ndtc.deploy.folder import write_deployment
 from ndtc.emulator import Unbounded
 from ndtc.errors import NdtcError
 from ndtc.files import PathLike
@@ -52,8 +51,8 @@ def deploy(
 
         return spinnaker2.deploy(compiled, folder, name=name, pes=pes, cc=cc, allow_late=allow_late)
     if kind == "host":
-        library = library_folder(compiled, generate(compiled.quantized, "host", name))
-        return Deployment(Path(folder), write_folder(folder, library))
+        library = generate(compiled.quantized, "host", name)
+        return Deployment(Path(folder), write_deployment(folder, compiled, library, {}))
 
     board, connected = load_board(target), None
     if flash:
@@ -68,7 +67,7 @@ def deploy(
         "firmware.hex": _intel_hex(image.binary, board.flash.origin),
         "firmware.bin": image.binary,
     }
-    files = write_folder(folder, images | library_folder(compiled, runner.library))
+    files = write_deployment(folder, compiled, runner.library, images)
     if connected:
         flash_image(image.binary, board, connected)
     probe_id = connected.unique_id if connected else None

@@ -1,52 +1,63 @@
-"""Writing a folder of outputs in place of an earlier one, among files that may be the user's."""
+"""A deployed folder: a library for each name, and the images of the last deploy."""
 
-import hashlib
-import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from ndtc.codegen.library import Library
+from ndtc.container import Compiled
+from ndtc.deploy.portable import library_folder
 from ndtc.errors import NdtcError
-from ndtc.files import PathLike, replacing, write_files
+from ndtc.files import PathLike
+from ndtc.output_folder import OutputFolder, open_folder
 
-# What the last deploy wrote: each file's SHA-256, by its path in the folder.
-MANIFEST = ".ndtc-files.json"
-
-
-def write_folder(folder: PathLike, contents: Mapping[str, bytes | str]) -> list[Path]:
-    """Write all of `contents` or none. What an earlier call wrote goes, unless it has been edited since."""
-    root = Path(folder)
-    if root.exists() and not root.is_dir():
-        raise NdtcError(f"cannot write into {root}: it is a file, not a folder")
-    files = {name: data.encode() if isinstance(data, str) else data for name, data in contents.items()}
-    earlier = _read_manifest(root)
-    for name, data in files.items():
-        # The images at the top are what the user asked for by name; a subfolder may be one of their own.
-        path = root / name
-        if path.parent != root and name not in earlier and path.is_file() and path.read_bytes() != data:
-            raise NdtcError(f"{path} exists, and ndtc did not write it; move it, or deploy to another folder")
-
-    with replacing(root / MANIFEST) as manifest:
-        manifest.write_text(json.dumps({name: _hash(data) for name, data in files.items()}, indent=1) + "\n")
-        write_files({root / name: data for name, data in files.items()})
-        # Where letter case is ignored, an old name can be a new file's.
-        written = {(root / name).stat().st_ino for name in files}
-        for name, digest in earlier.items():
-            path = root / name
-            inside = path.is_file() and path.resolve().is_relative_to(root.resolve())
-            if inside and path.stat().st_ino not in written and _hash(path.read_bytes()) == digest:
-                path.unlink()
-    return [root / name for name in files]
+# Other commands may have written into the same folder.
+DEPLOYED = ("firmware.", "library/", "chip/", "custom_model/", "stock/")
+SHARED_PREFIX = "library/ndtc_"
 
 
-def _hash(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
+def write_deployment(
+    folder: PathLike, compiled: Compiled, library: Library, images: Mapping[str, bytes | str]
+) -> list[Path]:
+    """Take the place of the last deploy, but keep the libraries that have other names."""
+    with open_folder(folder) as opened:
+        others = _libraries(opened)
+        others.pop(library.name, None)
+        units = {name: [Path(f).name for f in files if f.endswith(".c")] for name, files in others.items()}
+        contents = {**images, **library_folder(compiled, library, units)}
+        for name, files in others.items():
+            _check_compatible(opened, contents, library.name, name, files)
+        kept = {file for files in others.values() for file in files}
+        kept |= {file for file in opened.written if others and file.startswith(SHARED_PREFIX)}
+        return opened.write(contents, {file for file in opened.written if file.startswith(DEPLOYED)} - kept)
 
 
-def _read_manifest(root: Path) -> dict[str, str]:
-    """A damaged one lists nothing, so nothing is removed on its word."""
-    path = root / MANIFEST
-    try:
-        listed = json.loads(path.read_bytes()) if path.is_file() else {}
-    except (OSError, ValueError, RecursionError):
-        return {}
-    return listed if isinstance(listed, dict) else {}
+def _libraries(folder: OutputFolder) -> dict[str, list[str]]:
+    """The files of each library that is still there, by its name."""
+    tests = (re.fullmatch(r"library/(\w+)_selftest\.c", file) for file in folder.written)
+    names = sorted((test[1] for test in tests if test), key=len, reverse=True)
+    libraries: dict[str, list[str]] = {}
+    for file in sorted(folder.written):
+        # hand_left.c is not a file of the library hand.
+        owner = next((name for name in names if re.fullmatch(rf"library/{name}(_\w+)?\.[chS]", file)), None)
+        if owner and (folder.root / "library" / f"{owner}.c").is_file():
+            libraries.setdefault(owner, []).append(file)
+    return libraries
+
+
+def _check_compatible(
+    folder: OutputFolder, contents: Mapping[str, bytes | str], name: str, other: str, its_files: list[str]
+) -> None:
+    way_out = f"delete {folder.root / 'library' / other}.c to give that library up"
+    taken = {file.lower() for file in its_files}
+    for file, content in contents.items():
+        if file.lower() in taken:
+            raise NdtcError(
+                f"the libraries {name} and {other} would both have {folder.root / file}; "
+                f"choose another --name, or {way_out}"
+            )
+        if file.startswith(SHARED_PREFIX) and file in folder.written and not folder.wrote(file, content):
+            raise NdtcError(
+                f"the library {other} needs {folder.root / file} as another version of ndtc wrote it; "
+                f"deploy {other} again first, use another folder, or {way_out}"
+            )

@@ -1,11 +1,14 @@
 """The `library/` folder: the generated C, its self-test, and files for other people's build systems."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from ndtc import __version__
 from ndtc.codegen.library import Library
 from ndtc.codegen.text import string_literal
 from ndtc.container import Compiled
+from ndtc.deploy.cmake import cmake_target
 from ndtc.firmware_files import render_firmware
 from ndtc.graph.interpreter import MAX_COUNT, Interpreter
 from ndtc.graph.ir import Graph
@@ -16,8 +19,13 @@ MAX_STEPS = 128
 MAX_EXPECTED_VALUES = 2048
 
 
-def library_folder(compiled: Compiled, library: Library) -> dict[str, str]:
-    """Each file's text, by its path from the folder that is deployed to."""
+def library_folder(
+    compiled: Compiled, library: Library, others: Mapping[str, list[str]] | None = None
+) -> dict[str, str]:
+    """Each file's text, by its path from the folder that is deployed to.
+
+    `others` has the `.c` files of the libraries that share the folder, by their names.
+    """
     name = library.name
     bins, expected = _test_vector(compiled.quantized, library)
     values = {"name": name, "library": library, "bins": bins, "expected": expected, "version": __version__}
@@ -30,9 +38,10 @@ def library_folder(compiled: Compiled, library: Library) -> dict[str, str]:
         bin_us=round((compiled.bin_s or 0) * 1e6),
         channels=[string_literal(channel) for channel in compiled.channels or ()],
     )
-    units = sorted(file for file in files if file.endswith(".c"))
+    units = {**(others or {}), name: sorted(file for file in files if file.endswith(".c"))}
+    targets = {each: cmake_target(each) for each in sorted(units)}
     for file in ("CMakeLists.txt", "library.properties"):
-        files[file] = render_firmware(f"portable/{file}.j2", units=units, **values)
+        files[file] = render_firmware(f"portable/{file}.j2", units=units, targets=targets, **values)
     return {f"library/{file}": text for file, text in files.items()}
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ndtc import __version__, metrics
 from ndtc.errors import NdtcError
-from ndtc.files import PathLike
+from ndtc.files import PathLike, named_files
 from ndtc.graph.interpreter import MAX_COUNT
 from ndtc.profile.costs import TargetRun, run_target
 from ndtc.profile.interpreting import Interpreted
@@ -66,7 +66,10 @@ def profile(
             **metrics.scores(truth[scored], outputs[scored]),
             "float": metrics.scores(truth[scored], interpreted.float_outputs[scored]),
         }
-    return Profile(figures, outputs, interpreted.float_outputs, truth, run.trace.cycles, interpreted.rasters)
+    read = decoder.made_from | decoder.loaded_from | named_files([data, target])
+    return Profile(
+        figures, outputs, interpreted.float_outputs, truth, run.trace.cycles, interpreted.rasters, read
+    )
 
 
 def recording_for(decoder: "Decoder", data: RecordingLike, behaviour: str | None) -> Recording:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ndtc.errors import NdtcError
-from ndtc.files import PathLike, write_file
+from ndtc.files import PathLike, protecting, write_file
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -21,6 +21,7 @@ class Profile(Mapping[str, Any]):
     behaviour: np.ndarray | None
     step_cycles: np.ndarray | None
     rasters: list[tuple[str, np.ndarray]]  # for the input and each activation: what was non-zero early on
+    made_from: frozenset[str] = frozenset()  # the files that were read, which the report may not replace
 
     def __getitem__(self, key: str) -> Any:
         return self.figures[key]
@@ -69,7 +70,8 @@ class Profile(Mapping[str, Any]):
     def save_html(self, path: PathLike) -> None:
         from ndtc.profile.report import render_html
 
-        write_file(path, render_html(self))
+        with protecting(self.made_from):
+            write_file(path, render_html(self))
 
 
 def figure_at(figures: Any, path: str) -> Any:

@@ -31,9 +31,8 @@ class Baseline:
         packed = base64.b64encode(self.outputs.astype("<f4").tobytes()).decode()
         check_size("the baseline", len(packed), MAX_BYTES - 4096)
         outputs = {"columns": self.outputs.shape[1], "float32": packed}
-        write_file(
-            path, json.dumps({_MARK: FORMAT_VERSION, **vars(self), "outputs": outputs}, indent=2) + "\n"
-        )
+        text = json.dumps({_MARK: FORMAT_VERSION, **vars(self), "outputs": outputs}, indent=2)
+        write_file(path, text + "\n", updating=True)
 
 
 def read_baseline(path: PathLike) -> Baseline:

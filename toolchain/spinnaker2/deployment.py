@@ -6,8 +6,7 @@ from typing import Any
 
 from ndtc.codegen import generate
 from ndtc.container import Compiled
-from ndtc.deploy.folder import write_folder
-from ndtc.deploy.portable import library_folder
+from ndtc.deploy.folder import write_deployment
 from ndtc.errors import NdtcError
 from ndtc.files import PathLike
 from ndtc.firmware_files import firmware_sources, render_firmware
@@ -114,7 +113,6 @@ def deploy(
         f"chip/{file}": data for file, data in chip_files(compiled, images).items()
     }
     files |= {f"chip/pe{index:03}.elf": image.elf.read_bytes() for index, image in enumerate(images)}
-    files |= library_folder(compiled, library)
     if len(images) == 1:
         files |= _custom_model(images[0])
     try:
@@ -122,4 +120,5 @@ def deploy(
         why_not_stock = None
     except NdtcError as error:
         why_not_stock = str(error.__cause__)
-    return ChipDeployment(Path(folder), write_folder(folder, files), placement, bin_s, why_not_stock)
+    written = write_deployment(folder, compiled, library, files)
+    return ChipDeployment(Path(folder), written, placement, bin_s, why_not_stock)
