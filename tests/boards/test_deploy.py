@@ -95,6 +95,13 @@ def test_a_file_of_the_users_or_an_edited_one_is_not_written_over(name, tmp_path
     assert contents(tmp_path) == before
 
 
+def test_a_named_decoders_images_stand_beside_the_users_firmware(tmp_path):
+    (tmp_path / "firmware.bin").write_bytes(b"mine")
+    assert "firmware-hand.elf" in str(deploy(case("features").decoder, "cortex-m4", tmp_path, name="hand"))
+    assert [path.read_bytes() for path in tmp_path.glob("firmware.*")] == [b"mine"]
+    assert (tmp_path / "firmware-hand.bin").exists()
+
+
 def test_libraries_of_any_name_share_a_folder_and_build_with_cmake(tmp_path):
     decoder, out, names = case("features").decoder, tmp_path / "out", ["hand", "hand_left", "all", "debug"]
     for name in [*names, "hand"]:

@@ -35,8 +35,9 @@ class Deployment:
         lines = [f"library     {self.folder / 'library'}"]
         if self.board and self.image:
             board, image = self.board, self.image
+            elf = next(path for path in self.files if path.suffix == ".elf")
             lines += [
-                f"firmware    {self.folder / 'firmware.elf'}, .hex and .bin, for {board.name}",
+                f"firmware    {elf}, .hex and .bin, for {board.name}",
                 f"flash       {_share(image.flash, board.flash.size)}",
                 f"RAM         {_share(image.ram, board.ram.size)}",
                 f"stack       {image.stack:,} bytes at most, counted in RAM",

@@ -12,7 +12,8 @@ from ndtc.files import PathLike
 from ndtc.output_folder import OutputFolder, open_folder
 
 # Other commands may have written into the same folder.
-DEPLOYED = ("firmware.", "library/", "chip/", "custom_model/", "stock/")
+DEPLOYED = ("firmware.", "firmware-", "library/", "chip/", "custom_model/", "stock/")
+DEFAULT_NAME = "decoder"
 SHARED_PREFIX = "library/ndtc_"
 
 
@@ -24,12 +25,20 @@ def write_deployment(
         others = _libraries(opened)
         others.pop(library.name, None)
         units = {name: [Path(f).name for f in files if f.endswith(".c")] for name, files in others.items()}
-        contents = {**images, **library_folder(compiled, library, units)}
+        contents = {**_renamed(images, opened, library.name), **library_folder(compiled, library, units)}
         for name, files in others.items():
             _check_compatible(opened, contents, library.name, name, files)
         kept = {file for files in others.values() for file in files}
         kept |= {file for file in opened.written if others and file.startswith(SHARED_PREFIX)}
         return opened.write(contents, {file for file in opened.written if file.startswith(DEPLOYED)} - kept)
+
+
+def _renamed(images: Mapping[str, bytes | str], folder: OutputFolder, name: str) -> Mapping[str, bytes | str]:
+    """Beside a firmware of the user's own, the images of a named decoder take its name."""
+    files = (file for file in images if file.startswith("firmware.") and file not in folder.written)
+    if name == DEFAULT_NAME or not any((folder.root / file).exists() for file in files):
+        return images
+    return {file.replace("firmware.", f"firmware-{name}."): content for file, content in images.items()}
 
 
 def _libraries(folder: OutputFolder) -> dict[str, list[str]]:
