@@ -23,9 +23,13 @@ def agreement(expected: np.ndarray, actual: np.ndarray, spikes: bool) -> Agreeme
         either = np.maximum(expected, actual).sum()
         share = np.minimum(expected, actual).sum() / either if either else 1.0
         return Agreement(float(share), "share of spikes", informative)
+    return Agreement(float(r2_by_output(expected, actual).min()), "R²", informative)
+
+
+def r2_by_output(expected: np.ndarray, actual: np.ndarray) -> np.ndarray:
+    expected, actual = np.asarray(expected, np.float64), np.asarray(actual, np.float64)
     variance = np.maximum(expected.var(axis=0), STEADY**2 * np.square(expected).mean(axis=0))
     # An output that stays at or near zero is judged against the others.
     variance = np.maximum(variance, max(STEADY**2 * variance.max(), np.finfo(float).tiny))
     with np.errstate(over="ignore"):
-        worst = (np.square(expected - actual).mean(axis=0) / variance).max()
-    return Agreement(float(max(1 - worst, -1e9)), "R²", informative)
+        return np.maximum(1 - np.square(expected - actual).mean(axis=0) / variance, -1e9)
