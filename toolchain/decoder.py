@@ -12,11 +12,12 @@ from ndtc.container import Compiled, read_compiled, to_bytes
 from ndtc.errors import NdtcError
 from ndtc.files import PathLike, check_outputs, named_files, protecting, write_files
 from ndtc.graph.interpreter import MAX_COUNT, saturate_counts
-from ndtc.progress import progress
 from ndtc.recordings import RecordingLike, load_recording
 from ndtc.recordings.recording import as_numbers
+from ndtc.tabulating import printable
 from ndtc.targets import DEFAULT_TARGET, open_runner
 from ndtc.targets.runner import Runner
+from ndtc.targets.saturation import run_watched
 
 if TYPE_CHECKING:
     from ndtc.profile import Profile
@@ -83,8 +84,15 @@ class Decoder(Compiled):
             if capped := np.count_nonzero(inputs > MAX_COUNT):
                 logging.getLogger("ndtc").warning("%d counts are above %d, and saturate", capped, MAX_COUNT)
             inputs = saturate_counts(inputs)
-        with open_runner(self, target, **options) as runner, progress("Running", len(inputs)) as advance:
-            return runner.run(inputs, advance).outputs
+        run = run_watched(self, inputs, target, **options)
+        if run.saturated_steps:
+            logging.getLogger("ndtc").warning(
+                "layers saturated, on input beyond the calibration data's range: %s of %s steps; "
+                "ndtc profile shows what that lost, and exporting with such data as --calib prevents it",
+                printable(", ".join(f"{name!r} in {steps:,}" for name, steps in run.saturated_steps.items())),
+                f"{len(inputs):,}",
+            )
+        return run.outputs
 
     def stream(self, target: PathLike = DEFAULT_TARGET, **options: Any) -> "Stream":
         """The decoder, reset, to be stepped one bin at a time."""

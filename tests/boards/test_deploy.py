@@ -1,6 +1,7 @@
 import copy
 import hashlib
 import json
+import math
 import subprocess
 import sys
 from dataclasses import replace
@@ -58,12 +59,13 @@ def test_a_decoder_one_cycle_late_is_refused_unless_allowed(tmp_path):
     decoder, board = copy.copy(case("demo").decoder), load_board("microbit")
     cycles = EmulatedRunner(decoder, board).worst_case()
     object.__setattr__(decoder, "bin_s", 1.0)
-    late = replace(board, clock_hz=cycles - 1)
+    needed = math.ceil(cycles * 1.1)  # a chip may be a tenth slower than the emulator
+    late = replace(board, clock_hz=needed - 1)
     with pytest.raises(NdtcError, match=rf"{cycles:,} emulated cycles.*needs a clock.*--allow-late"):
         deploy(decoder, late, tmp_path)
     assert not contents(tmp_path)
     assert deploy(decoder, late, tmp_path, allow_late=True).worst_case == cycles
-    assert deploy(decoder, replace(board, clock_hz=cycles), tmp_path).worst_case == cycles
+    assert deploy(decoder, replace(board, clock_hz=needed), tmp_path).worst_case == cycles
 
 
 def test_a_new_deploy_removes_the_old_images_and_nothing_else(tmp_path):

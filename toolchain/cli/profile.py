@@ -19,7 +19,7 @@ from ndtc.cli._profile_options import behaviour_option, input_option, json_optio
 def command(decoder: str, data: str, as_json: bool, html: Path | None, **options: str) -> None:
     """Show what a decoder costs, and what it lost against float.
 
-    Fails if the target and the reference interpreter differ in any bit, or the decoder does not fit.
+    Fails unless the decoder fits, is on time, keeps its accuracy and gives the reference interpreter's bits.
     """
     import json
 

@@ -15,6 +15,7 @@ from ndtc.emulator import Unbounded
 from ndtc.errors import NdtcError
 from ndtc.files import PathLike
 from ndtc.targets.board import Board, load_board
+from ndtc.targets.deadline import ALLOWANCE, is_on_time
 from ndtc.targets.mcu import EmulatedRunner
 
 __all__ = ["Deployment", "deploy"]
@@ -82,12 +83,13 @@ def _worst_case(runner: EmulatedRunner, bin_s: float | None, allow_late: bool) -
         if allow_late:
             return None
         raise NdtcError(f"cannot bound the worst case: {error}; --allow-late deploys it unchecked") from error
-    if bin_s is not None and cycles > bin_s * board.clock_hz and not allow_late:
+    if bin_s is not None and not is_on_time(cycles, board.clock_hz, bin_s) and not allow_late:
         faster = " or a core with an FPU" if board.core == "cortex-m0" else ""
-        megahertz = math.ceil(cycles / bin_s / 1e6)
+        megahertz = math.ceil(cycles * ALLOWANCE / bin_s / 1e6)
         raise NdtcError(
             f"the decoder can miss its deadline on {board.name}: its worst case is "
-            f"{describe_time(cycles, board, bin_s)}; it needs a clock of {megahertz:,} MHz"
+            f"{describe_time(cycles, board, bin_s)}, and a chip may take {ALLOWANCE - 1:.0%} more; "
+            f"it needs a clock of {megahertz:,} MHz"
             f"{faster}, wider bins, or fewer weights (export --max-loss); --allow-late deploys it anyway"
         )
     return cycles

@@ -13,6 +13,7 @@ from ndtc.files import PathLike
 from ndtc.progress import progress
 from ndtc.targets import open_runner
 from ndtc.targets.board import MAX_MEMORY_BYTES, WORD_LIMIT, Board, Memory, load_board
+from ndtc.targets.deadline import ALLOWANCE, is_on_time
 from ndtc.targets.runner import Runner, Trace
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ class TargetRun:
     clock_hz: float | None = None
     worst_case: int | None = None
     memory: dict[str, Any] = field(default_factory=dict)
+    estimated_worst_case: int | None = None  # for several PEs, where there is no proof
     joules_per_step: float | None = None
     energy_source: str | None = None
     on_board: Trace | None = None  # the same steps through a port, where `trace` is the emulator's
@@ -41,8 +43,6 @@ class TargetRun:
             f"{key}_s": None if count is None or not self.clock_hz else count / self.clock_hz
             for key, count in cycles.items()
         }
-        longest = latency["worst_case_s"] or latency["max_s"]
-        share = longest / bin_s if longest and bin_s else None
         energy = None
         if self.joules_per_step is not None:
             watts = self.joules_per_step / bin_s if bin_s else None
@@ -57,11 +57,26 @@ class TargetRun:
         return {
             "clock_hz": self.clock_hz,
             "cycles": cycles | {"measured": measured},
-            "latency": latency | {"share_of_bin": share, "on_time": None if share is None else share <= 1},
+            "latency": latency | self._deadline(bin_s),
             "memory": dict.fromkeys(("flash", "ram", "fits")) | self.memory,
             "energy": energy,
             "details": (self.on_board or self.trace).details,
         }
+
+    def _deadline(self, bin_s: float | None) -> dict[str, Any]:
+        found: dict[str, Any] = dict.fromkeys(("basis", "longest_s", "allowance", "share_of_bin", "on_time"))
+        emulated, measured = self.trace.cycles, self.on_board and self.on_board.cycles
+        if emulated is None or not self.clock_hz:
+            return found
+        basis = "bound" if self.worst_case else "estimate" if self.estimated_worst_case else "seen"
+        longest = max(self.worst_case or self.estimated_worst_case or 0, int(emulated.max()))
+        # A board that is slower than the model, as wait states make it, is as much slower at its worst.
+        allowance = ALLOWANCE if measured is None else max(ALLOWANCE, float((measured / emulated).max()))
+        found |= {"basis": basis, "longest_s": longest / self.clock_hz, "allowance": allowance}
+        if bin_s:
+            found["share_of_bin"] = found["longest_s"] / bin_s
+            found["on_time"] = basis != "seen" and is_on_time(longest, self.clock_hz, bin_s, allowance)
+        return found
 
 
 def _spread(cycles: np.ndarray | None) -> dict[str, Any]:
@@ -87,6 +102,7 @@ def run_target(
     run = TargetRun(name, trace, library.stages if library else ())
     details = trace.details = dict(trace.details)
     run.clock_hz, run.worst_case = details.pop("clock_hz", None), details.pop("worst_case", None)
+    run.estimated_worst_case = details.pop("estimated_worst_case", None)
     if memory := details.pop("memory", None):
         run.memory = {"fits": True} | memory
     if energy := details.pop("energy", None):
@@ -109,6 +125,7 @@ def _run_board(
     if port is not None:
         with open_runner(compiled, target, port=port) as remote:
             on_board = _trace(remote, inputs, port)
+            board = getattr(remote, "board", board)  # any chip may answer for the generic target
     try:
         runner = EmulatedRunner(compiled, board, cc)
     except NdtcError:

@@ -11,6 +11,7 @@ from ndtc.errors import NdtcError
 from ndtc.files import PathLike, named_files
 from ndtc.graph.interpreter import MAX_COUNT
 from ndtc.profile.costs import TargetRun, run_target
+from ndtc.profile.fidelity import fidelity
 from ndtc.profile.interpreting import Interpreted
 from ndtc.profile.result import Profile
 from ndtc.progress import progress
@@ -50,7 +51,7 @@ def profile(
         "bin_s": recording.bin_s,
         **run.figures(recording.bin_s),
         **_exactness(run, interpreted.reference_outputs),
-        "fidelity": _fidelity(interpreted.float_outputs, outputs),
+        "fidelity": fidelity(decoder, interpreted.float_outputs, outputs),
         **interpreted.counter.summary(),
         "notes": [*recording.notes, *([unscored] if unscored else [])],
     }
@@ -106,19 +107,6 @@ def _exactness(run: TargetRun, reference: np.ndarray) -> dict[str, Any]:
             }
             return {"bit_exact": False, "first_difference": first | values}
     return {"bit_exact": True}
-
-
-def _fidelity(expected: np.ndarray, actual: np.ndarray) -> dict[str, Any]:
-    with np.errstate(all="ignore"):
-        fidelity = metrics.closeness(expected, actual)
-    if (
-        all(((values == 0) | (values == 1)).all() for values in (expected, actual))
-        and (expected + actual).any()
-    ):
-        fidelity["spikes_agreeing"] = float(
-            np.count_nonzero(expected * actual) / np.count_nonzero(expected + actual)
-        )
-    return fidelity
 
 
 def _add_firmware_layers(figures: dict[str, Any], run: TargetRun, interpreted: Interpreted) -> None:

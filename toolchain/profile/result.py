@@ -9,6 +9,7 @@ import numpy as np
 
 from ndtc.errors import NdtcError
 from ndtc.files import PathLike, protecting, write_file
+from ndtc.profile import wording
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,7 +52,9 @@ class Profile(Mapping[str, Any]):
         return self.figures["bit_exact"]
 
     def raise_if_faulty(self) -> None:
+        """Raise if any verdict fails, naming the gravest."""
         target = self["target"]
+        _, timing, accuracy, _ = wording.verdicts(self)
         if self.bit_exact is False:
             first = self["first_difference"]
             raise NdtcError(
@@ -65,6 +68,16 @@ class Profile(Mapping[str, Any]):
                 f"the decoder does not fit {target}: it uses {memory['flash']:,} of {memory['flash_size']:,} "
                 f"bytes of flash and {memory['ram']:,} of {memory['ram_size']:,} of RAM; "
                 "try export --optimize size"
+            )
+        if accuracy.good is False:
+            remedy = "export with calibration data like it, in the same units"
+            if not self["saturations"]["total"]:
+                remedy += ", or with a higher --tolerance or a lower --max-loss"
+            raise NdtcError(f"the decoder loses accuracy on {self['recording']}: {accuracy.reason}; {remedy}")
+        if timing.good is False:
+            raise NdtcError(
+                f"the decoder can miss its deadline on {target}: {timing.reason}; "
+                "it needs a faster target, wider bins or fewer weights (export --max-loss)"
             )
 
     def save_html(self, path: PathLike) -> None:

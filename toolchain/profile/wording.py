@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ndtc.tabulating import ABSENT, number, percent, with_unit
+from ndtc.targets.deadline import ALLOWANCE
 
 Figures = Mapping[str, Any]
 Rows = list[list[str]]
-# Export's default tolerance.
-GOOD_FIDELITY = 0.999
 
 
 @dataclass(frozen=True)
@@ -40,26 +39,31 @@ def _timing(figures: Figures) -> Verdict:
     latency = figures["latency"]
     if latency["max_s"] is None:
         return Verdict("On time", "n/a", None, f"{figures['target']} counts no cycles")
-    which = "worst case" if latency["worst_case_s"] else "slowest step seen (no bound was found)"
-    longest = with_unit(latency["worst_case_s"] or latency["max_s"], "s")
-    reason = f"{which} {longest} at {with_unit(figures['clock_hz'], 'Hz')}"
+    which = {"bound": "worst case", "estimate": "estimated worst case", "seen": "no bound; slowest step"}
+    reason = f"{which[latency['basis']]} {with_unit(latency['longest_s'], 's')}"
+    reason += f" at {with_unit(figures['clock_hz'], 'Hz')}"
     if latency["on_time"] is None:
         return Verdict("On time", "n/a", None, f"{reason}; neither decoder nor recording gives a bin width")
-    reason += f", {percent(latency['share_of_bin'])} of the {with_unit(figures['bin_s'], 's')} bin"
+    share = latency["share_of_bin"]
+    reason += f", {percent(share)} of the {with_unit(figures['bin_s'], 's')} bin; "
+    cause = "as the board's counter shows" if latency["allowance"] > ALLOWANCE else "with no wait states"
+    reason += f"up to {percent(share * latency['allowance'])} on a chip {cause}"
     return Verdict("On time", "yes" if latency["on_time"] else "NO", latency["on_time"], reason)
 
 
 def _accuracy(figures: Figures) -> Verdict:
     fidelity, task = figures["fidelity"], figures.get("task")
-    agreement = fidelity.get("spikes_agreeing", fidelity["r2"])
     if "spikes_agreeing" in fidelity:
-        reason = f"{percent(agreement)} of spikes agree with float"
+        reason = f"{percent(fidelity['spikes_agreeing'])} of spikes agree with float"
+        reason += f" (at least {percent(fidelity['least'])})"
     else:
-        reason = f"R² {agreement:.6f} against float, largest error {number(fidelity['max_error'], 3)}"
+        reason = f"R² {fidelity['worst_r2']:.6f} against float (at least {fidelity['least']:.6g})"
+        if figures["decoder"]["outputs"] > 1:
+            reason += f" at output {fidelity['worst_output']}, the worst"
+        reason += f"; largest error {number(fidelity['max_error'], 3)}"
     if task:
         reason += f"; task R² {task['r2']:.4f}, float {task['float']['r2']:.4f}"
-    kept = agreement >= GOOD_FIDELITY
-    return Verdict("Accuracy", "kept" if kept else "REDUCED", kept, reason)
+    return Verdict("Accuracy", "kept" if fidelity["kept"] else "REDUCED", fidelity["kept"], reason)
 
 
 def _exactness(figures: Figures) -> Verdict:

@@ -8,10 +8,10 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from ndtc import metrics
 from ndtc.errors import NdtcError
 from ndtc.files import PathLike
 from ndtc.profile import Profile, profile, wording
+from ndtc.profile.fidelity import closeness
 from ndtc.profile.measuring import recording_for
 from ndtc.profile.result import figure_at
 from ndtc.recordings import RecordingLike
@@ -108,6 +108,9 @@ def check(
             f"{baseline} was recorded on {old.target}, not {new.target}; keep a baseline for each target"
         )
 
+    if not found["fidelity"]["kept"]:
+        # Staying near a baseline that had lost its accuracy too, or is this very run, is no pass.
+        limits["fidelity.r2"] = Budget("fidelity.r2", "off")
     outcomes = _absolutes(found) + _budgeted(old, new, limits)
     if not record:
         heading = f"Decoder {new.decoder[:8]} on {new.target}, against {old.decoder[:8]} in {baseline}"
@@ -122,9 +125,9 @@ def check(
 def _absolutes(found: Profile) -> list[Outcome]:
     """What must hold whatever the baseline says."""
     return [
-        Outcome(verdict.question.lower(), verdict.good, ("", verdict.answer, "", "yes"), verdict.reason)
+        Outcome(verdict.question.lower(), verdict.good, ("", verdict.answer, "", ""), verdict.reason)
         for verdict in wording.verdicts(found)
-        if verdict.good is not None and verdict.question != "Accuracy"
+        if verdict.good is not None
     ]
 
 
@@ -133,8 +136,8 @@ def _budgeted(old: Baseline, new: Baseline, limits: dict[str, Budget]) -> list[O
         reason = f"their shape is {new.outputs.shape}, and was {old.outputs.shape}"
         return [Outcome("outputs", False, (str(old.outputs.shape), str(new.outputs.shape), "", ""), reason)]
     before = old.figures | {"outputs.r2": 1.0, "outputs.max_error": 0.0}
-    closeness = metrics.closeness(old.outputs, new.outputs)
-    now = new.figures | {f"outputs.{name}": value for name, value in closeness.items()}
+    near = closeness(old.outputs, new.outputs)
+    now = new.figures | {"outputs.r2": near["worst_r2"], "outputs.max_error": near["max_error"]}
     outcomes = []
     for name, budget in limits.items():
         was, value, limit = before.get(name), now[name], budget.limit(before.get(name))
@@ -144,7 +147,9 @@ def _budgeted(old: Baseline, new: Baseline, limits: dict[str, Budget]) -> list[O
         passed = value is not None and (value >= limit if budget.is_floor else value <= limit)
         reason = f"{'not measured' if value is None else number(value, 6)}, and must be {bound}"
         reason += (
-            _largest_difference(old, new) if name.startswith("outputs.") else f" (baseline {number(was, 6)})"
+            _largest_difference(old, new, near["worst_output"] if name == "outputs.r2" else None)
+            if name.startswith("outputs.")
+            else f" (baseline {number(was, 6)})"
         )
         outcomes.append(
             Outcome(name, passed, (number(was, 6), number(value, 6), change(name, was, value), bound), reason)
@@ -152,7 +157,9 @@ def _budgeted(old: Baseline, new: Baseline, limits: dict[str, Budget]) -> list[O
     return outcomes
 
 
-def _largest_difference(old: Baseline, new: Baseline) -> str:
-    step, output = np.unravel_index(np.abs(new.outputs - old.outputs).argmax(), old.outputs.shape)
+def _largest_difference(old: Baseline, new: Baseline, output: int | None) -> str:
+    differences = np.abs(new.outputs - old.outputs)
+    output = int(differences.max(axis=0).argmax()) if output is None else output
+    step = differences[:, output].argmax()
     now, before = (number(float(each.outputs[step, output]), 6) for each in (new, old))
     return f"; they differ most at step {step}, output {output}: {now}, and was {before}"

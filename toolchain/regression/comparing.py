@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ndtc import metrics
 from ndtc.profile import Profile
+from ndtc.profile.fidelity import closeness
 from ndtc.tabulating import number, table
 
 FIGURES = (
@@ -23,7 +23,9 @@ FIGURES = (
     "operations.executed",
     "activation_sparsity",
     "fidelity.r2",
+    "fidelity.worst_r2",
     "fidelity.max_error",
+    "fidelity.kept",
     "saturations.total",
     "bit_exact",
     "task.r2",
@@ -32,7 +34,7 @@ FIGURES = (
     "task.angle_error",
 )
 # Scores near 1 are compared by their difference, and costs by their ratio.
-SCORES = (".r2", ".cc", "_sparsity")
+SCORES = ("r2", ".cc", "_sparsity")
 
 
 def change(figure: str, before: float | None, after: float | None) -> str:
@@ -58,7 +60,7 @@ class Comparison:
         first, second = self.first.outputs, self.second.outputs
         if first.shape != second.shape:
             return None
-        return metrics.closeness(first, second) | {"identical": first.tobytes() == second.tobytes()}
+        return closeness(first, second) | {"identical": first.tobytes() == second.tobytes()}
 
     def summary(self) -> dict[str, Any]:
         return {"first": self.first.summary(), "second": self.second.summary(), "outputs": self.outputs()}
@@ -75,6 +77,7 @@ class Comparison:
             verdict = "are the same, bit for bit"
         else:
             verdict = (
-                f"agree to R² {outputs['r2']:.6f}; the largest difference is {number(outputs['max_error'])}"
+                f"agree to R² {outputs['worst_r2']:.6f} at worst; "
+                f"the largest difference is {number(outputs['max_error'])}"
             )
         return f"{table(rows)}\n\nThe outputs {verdict}."

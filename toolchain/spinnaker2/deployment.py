@@ -16,6 +16,7 @@ from ndtc.spinnaker2.manifest import MANIFEST, chip_files
 from ndtc.spinnaker2.placing import Placement, place
 from ndtc.spinnaker2.stock import stock_files
 from ndtc.tabulating import with_unit
+from ndtc.targets.deadline import ALLOWANCE, is_on_time
 
 
 @dataclass(frozen=True)
@@ -103,10 +104,13 @@ def deploy(
     library = generate(compiled.quantized, CORE, name)
     placement = place(compiled.quantized, compiled.bin_s, pes, cc)
     images, bin_s = placement.images, compiled.bin_s
-    if bin_s and (placement.slowest or 0) > bin_s * CHIP.clock_hz and not allow_late:
+    if placement.slowest is None and not allow_late:
+        raise NdtcError("cannot bound the worst case of a step on its PE; --allow-late deploys it unchecked")
+    if bin_s and not is_on_time(placement.slowest or 0, CHIP.clock_hz, bin_s) and not allow_late:
         raise NdtcError(
             f"the decoder can miss its deadline on {len(images)} of SpiNNaker2's PEs: a step takes "
-            f"{_describe_time(placement, bin_s)}; it needs {'more PEs, ' * bool(pes)}wider bins or fewer "
+            f"{_describe_time(placement, bin_s)}, and a chip may take {ALLOWANCE - 1:.0%} more; "
+            f"it needs {'more PEs, ' * bool(pes)}wider bins or fewer "
             "weights (export --max-loss); --allow-late deploys it anyway"
         )
     files: dict[str, bytes | str] = {

@@ -17,12 +17,13 @@ from ndtc.spinnaker2.image import WEIGHTS_ADDRESS, Image, build_image
 from ndtc.spinnaker2.parts import Part, split
 from ndtc.spinnaker2.plans import BUSY, DATA, Plan, Planner
 from ndtc.spinnaker2.populations import Populations
+from ndtc.targets.deadline import ALLOWANCE
 
 ATTEMPTS = 6
 # The tick's handler, around the decoder's step.
 HANDLER_CYCLES = 100
-# A split decoder is planned to take this share of its bin with everything firing, as that is an estimate.
-PLANNED_SHARE = 0.85
+# A split decoder is planned to take this share of its time with everything firing, as that is an estimate.
+PLANNED_SHARE = 0.935
 ADVICE = "export it with --optimize size or --max-loss, prune it, or make the model smaller"
 
 
@@ -53,7 +54,7 @@ def place(graph: Graph, bin_s: float | None, pes: int | None = None, cc: str | N
     least, most = _weights(graph), pes or len(SEATS)
     if least > most * REGION_BYTES:
         raise _too_large(f"its weights alone take {least:,} bytes", most)
-    deadline = math.inf if bin_s is None else bin_s * CHIP.clock_hz
+    deadline = math.inf if bin_s is None else bin_s * CHIP.clock_hz / ALLOWANCE
     populations = Populations(graph)
     units, lone = sum(population.size for population in populations.all), None
     if pes in (None, 1) and least <= REGION_BYTES:

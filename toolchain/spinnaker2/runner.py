@@ -41,6 +41,7 @@ class ChipRunner(EmulatedChip):
         return {
             "clock_hz": CHIP.clock_hz,
             "worst_case": self.placement.worst_case,
+            "estimated_worst_case": self.placement.busy_cycles,
             "memory": {"flash": 0, "ram": sum(pe["ram"] for pe in pes), "ram_size": len(pes) * PE_BYTES},
             "energy": {"joules_per_step": planned["joules_per_step"], "source": CHIP.energy["source"]},
             "latency_steps": 0,

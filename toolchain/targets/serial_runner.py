@@ -1,6 +1,8 @@
 """A decoder on a real board, or under QEMU, at the other end of a serial port."""
 
 import struct
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +21,10 @@ GENERIC_BOARD = "cortex-m4"
 
 
 class SerialRunner(Runner):
-    """Cycles come from the board's own counter, and are None where it has none."""
+    """Cycles come from the board's own counter, and are None where it has none.
+
+    `board` has the core and clock that the firmware reports.
+    """
 
     def __init__(self, compiled: Compiled, board: Board | PathLike, port: str) -> None:
         self.board = load_board(board)
@@ -83,8 +88,12 @@ class SerialRunner(Runner):
                 "flash this one with ndtc deploy --flash"
             )
         board = self.board
-        if board.name != GENERIC_BOARD and (f"cortex-m{core}", clock_hz) != (board.core, board.clock_hz):
+        found: dict[str, Any] = {"core": f"cortex-m{core}", "clock_hz": clock_hz}
+        if (found["core"], clock_hz) == (board.core, board.clock_hz):
+            return
+        if board.name != GENERIC_BOARD:
             raise NdtcError(
                 f"{where} is a cortex-m{core} at {clock_hz / 1e6:g} MHz, but {board.name} is a {board.core} "
                 f"at {board.clock_hz / 1e6:g} MHz; give the --target that it was deployed for"
             )
+        self.board = replace(board, energy=None, **found)

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import nir
 import numpy as np
 
-from ndtc import metrics
 from ndtc.container import Compiled
 from ndtc.errors import NdtcError
 from ndtc.firmware_files import firmware_sources
 from ndtc.graph import Interpreter
 from ndtc.interchange.nir import to_nir
+from ndtc.profile.fidelity import closeness
 from ndtc.progress import progress
 from ndtc.recordings import RecordingLike
 from ndtc.spinnaker2.stock.network import Layer, Network, read_network
@@ -81,10 +81,10 @@ class Prediction:
 
     def __str__(self) -> str:
         rows = [
-            [RULES.get(rule, "all together"), f"{effect['r2']:.6f}", number(effect["max_error"], 3)]
+            [RULES.get(rule, "all together"), f"{effect['worst_r2']:.6f}", number(effect["max_error"], 3)]
             for rule, effect in self.effects.items()
         ]
-        heading = ["Predicted for the stock models", "R² against float", "Largest error"]
+        heading = ["Predicted for the stock models", "Worst output's R² against float", "Largest error"]
         note = f"The output comes {self.latency_steps} steps late; that is taken out above."
         return f"{table([heading, *rows])}\n{note}"
 
@@ -99,5 +99,5 @@ def predict_stock(decoder: "Decoder", data: RecordingLike) -> Prediction:
             late = network.latency * ("delay" in rules)
             spikes, voltages = simulate(network, np.pad(counts, ((0, late), (0, 0))), rules, advance)
             outputs = (voltages if network.output.analogue else spikes)[late:]
-            effects[label] = metrics.closeness(expected, outputs)
+            effects[label] = closeness(expected, outputs)
     return Prediction(outputs, late, effects)

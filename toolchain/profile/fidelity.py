@@ -1,0 +1,35 @@
+"""How near one run's outputs are to another's, and whether that is near enough."""
+
+from typing import Any
+
+import numpy as np
+
+from ndtc import metrics
+from ndtc.container import Compiled
+from ndtc.quantize.agreement import agreement, r2_by_output
+
+# Other data than the calibration's may lose this many times what export was allowed to.
+LEEWAY = 5
+DEFAULT_TOLERANCE = 0.999
+
+
+def closeness(expected: np.ndarray, actual: np.ndarray) -> dict[str, Any]:
+    """With the output that agrees worst, since an R² over all of them hides a small one."""
+    with np.errstate(all="ignore"):
+        scores = r2_by_output(expected, actual)
+        worst = {"worst_r2": float(scores.min()), "worst_output": int(scores.argmin())}
+        return {**metrics.closeness(expected, actual), **worst}
+
+
+def fidelity(compiled: Compiled, expected: np.ndarray, actual: np.ndarray) -> dict[str, Any]:
+    """`actual` against the float model's outputs, by export's own measure."""
+    found = closeness(expected, actual)
+    if (
+        all(((values == 0) | (values == 1)).all() for values in (expected, actual))
+        and (expected + actual).any()
+    ):
+        found["spikes_agreeing"] = agreement(expected, actual, spikes=True).value
+    settings = compiled.provenance.get("settings", {})
+    allowed = max(1 - settings.get("tolerance", DEFAULT_TOLERANCE), settings.get("max_loss") or 0)
+    least = round(1 - LEEWAY * allowed, 12)
+    return found | {"least": least, "kept": found.get("spikes_agreeing", found["worst_r2"]) >= least}

@@ -1,0 +1,8 @@
+"""Whether a step ends within its bin, given what the emulator can be wrong by."""
+
+# Published counts from silicon are up to 8 % above the model's (docs/emulator.md). The rest is for the clock.
+ALLOWANCE = 1.1
+
+
+def is_on_time(cycles: float, clock_hz: float, bin_s: float, allowance: float = ALLOWANCE) -> bool:
+    return cycles * allowance <= bin_s * clock_hz
