@@ -5,6 +5,9 @@ from numpy.typing import ArrayLike
 
 from ndtc.errors import NdtcError
 
+# Fewer bins, or a lower R² after the best rescaling, do not show that two shapes match.
+FEWEST_BINS, LEAST_SHAPE = 50, 0.2
+
 
 def _pair(truth: ArrayLike, prediction: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     first, second = (np.asarray(values, dtype=np.float64) for values in (truth, prediction))
@@ -64,6 +67,34 @@ def angle_error(truth: ArrayLike, prediction: ArrayLike) -> float:
 def scores(truth: ArrayLike, prediction: ArrayLike) -> dict[str, float]:
     """All four, by name."""
     return {metric.__name__: metric(truth, prediction) for metric in (r2, cc, speed_error, angle_error)}
+
+
+def mismatch(truth: ArrayLike, prediction: ArrayLike) -> str | None:
+    """What to say where a low R² comes from the outputs' units or order, and not from their shape."""
+    truth, prediction = _pair(truth, prediction)
+    if len(truth) < FEWEST_BINS or not np.isfinite(prediction).all():
+        return None
+    wanted, given = _centred(truth), _centred(prediction)
+    power, total = np.square(given).sum(axis=0), np.square(wanted).sum()
+    products = wanted.T @ given
+    gains = products / np.where(power > 0, power, 1)
+    explained = gains * products / (total or 1)  # of each column of the truth, by each output
+    in_order, best = float(np.trace(explained)), explained.argmax(axis=1)
+    reordered = float(explained.max(axis=1).sum()) if len(set(best)) == len(best) else 0
+    if reordered > max(2 * in_order, LEAST_SHAPE):
+        order = ", ".join(str(output + 1) for output in best)
+        return f"the outputs match the behaviour in another order: as {order}, and rescaled, R² is {reordered:.2f}"
+    if in_order < LEAST_SHAPE or in_order - r2(truth, prediction) < max(0.1, in_order / 5):
+        return None
+    gain = np.trace(products) / power.sum()
+    residual = r2(truth, gain * prediction)
+    found = f"the outputs match the behaviour in shape but not in scale: R² is {in_order:.2f} once each is rescaled"
+    if in_order - residual > 0.1:
+        return f"{found} and shifted; was the model trained on z-scores, or on other --input-units?"
+    return (
+        f"{found}, and the behaviour is {gain:.3g} times as large; "
+        "if the model was trained in other units, export it with --input-units or --output-scale"
+    )
 
 
 def closeness(expected: ArrayLike, actual: ArrayLike) -> dict[str, float]:

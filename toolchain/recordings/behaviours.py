@@ -1,26 +1,15 @@
-"""Choosing the behaviour to decode among the signals of a file."""
+"""What people call behaviours, and which of a file's to decode."""
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from ndtc.errors import NdtcError
+from ndtc.recordings.contents import Signals
 
-
-@dataclass(frozen=True)
-class Signal:
-    values: np.ndarray  # time by columns
-    times: np.ndarray | None = None  # of each row, in seconds; None where there is a row for each bin
-
-
-# Read only when chosen: the others may be large, or damaged.
-Signals = dict[str, Callable[[], Signal]]
-
-_SOURCE = "(hand|finger|cursor|curs|kin|wrist|arm|openloopkinematics)?"
+_SOURCE = "(hand|finger|cursor|curs|kin|wrist|arm|joy|joystick|openloopkinematics)?"
 _POSITION = re.compile(f"{_SOURCE}(pos|positions?|p|xy)|hand|cursor|finger")
 # The default is the first signal that matches the first pattern that any does.
 _PREFERRED = [
@@ -49,6 +38,14 @@ def is_behaviour(name: str) -> bool:
     return any(pattern.fullmatch(plain(name)) for pattern in (*_PREFERRED, _POSITION))
 
 
+def is_position_or_force(name: str) -> bool:
+    return bool(_POSITION.fullmatch(plain(name))) or plain(name) == "force"
+
+
+def may_be_velocity(name: str) -> bool:
+    return any(pattern.fullmatch(plain(name)) for pattern in _PREFERRED[:-2])
+
+
 def signal_and_axis(label: str) -> tuple[str, str]:
     """`vel_x`, `Vel X (cm/s)`, `x_vel` and `vx` are each one axis of a signal."""
     label = _UNITS_IN_BRACKETS.sub("", label)
@@ -61,64 +58,51 @@ def signal_and_axis(label: str) -> tuple[str, str]:
     return signal.casefold(), axis.casefold()
 
 
+def in_axis_order(values: np.ndarray, labels: Sequence[str]) -> np.ndarray:
+    """The columns as x, y, z, where `labels` names an axis for each."""
+    axes = [signal_and_axis(label)[1] for label in labels]
+    named = values.shape[1:] == (len(set(axes)),) == (len(axes),) and all(map(str.isalpha, axes))
+    return values[:, np.argsort(axes)] if named else values
+
+
 def with_axes_joined(signals: Signals) -> Signals:
     """Add `vel` for separate vectors such as `vx` and `vy`."""
-    axes: dict[str, dict[str, Callable[[], Signal]]] = defaultdict(dict)
-    for name, read in signals.items():
+    axes: dict[str, Signals] = defaultdict(dict)
+    for name, parts in signals.items():
         signal, axis = signal_and_axis(name)
-        if axis.isalpha() and is_behaviour(signal) and signal not in signals:
-            axes[signal][axis] = read
-
-    def joined(reads: dict[str, Callable[[], Signal]]) -> Signal:
-        parts = [reads[axis]() for axis in sorted(reads)]
-        return Signal(np.column_stack([part.values for part in parts]), parts[0].times)
-
-    return signals | {signal: partial(joined, reads) for signal, reads in axes.items() if len(reads) > 1}
-
-
-def with_velocities(signals: Signals, bin_s: float | None) -> Signals:
-    """Add `<name>_vel` for each position or force, unless the file holds a velocity of its own."""
-    if bin_s is None or any(pattern.fullmatch(plain(name)) for name in signals for pattern in _PREFERRED[:4]):
-        return signals
-    derived: Signals = {
-        f"{name}_vel": partial(_derivative, read, bin_s)
-        for name, read in signals.items()
-        if _POSITION.fullmatch(plain(name)) or plain(name) == "force"
+        if axis.isalpha() and signal not in signals:
+            axes[signal][axis] = parts
+    return signals | {
+        signal: [part for axis in sorted(parts) for part in parts[axis]]
+        for signal, parts in axes.items()
+        if len(parts) > 1
     }
-    return signals | {name: read for name, read in derived.items() if name not in signals}
 
 
-def _derivative(read: Callable[[], Signal], bin_s: float) -> Signal:
-    signal = read()
-    if len(signal.values) < 2:
-        return Signal(np.full(signal.values.shape, np.nan), signal.times)
-    spacing = bin_s if signal.times is None else signal.times
-    with np.errstate(all="ignore"):
-        return Signal(np.gradient(signal.values.astype(np.float64), spacing, axis=0), signal.times)
+def derivatives(names: Collection[str], positions: Collection[str]) -> dict[str, str]:
+    """`<name>_vel`, and its source, for each position or force, unless the file holds a velocity."""
+    if any(pattern.fullmatch(plain(name)) for name in names for pattern in _PREFERRED[:4]):
+        return {}
+    sources = (name for name in names if name in positions or is_position_or_force(name))
+    return {f"{name}_vel": name for name in sources if f"{name}_vel" not in names}
 
 
-def same_behaviour(signals: Signals, trained_on: str, name: str) -> str | None:
-    """The signal of that name or, since labs have many names for it, the file's velocity for a velocity."""
-    alike = sorted((each for each in signals if plain(each) == plain(trained_on)), key=trained_on.__ne__)
-    default = choose_behaviour(signals, None, name)
-    if alike or default is None:
-        return next(iter(alike), None)
-    return default if _may_be_velocity(trained_on) and _may_be_velocity(default) else None
-
-
-def _may_be_velocity(name: str) -> bool:
-    return any(pattern.fullmatch(plain(name)) for pattern in _PREFERRED[:-2])
-
-
-def choose_behaviour(signals: Signals, wanted: str | None, name: str) -> str | None:
-    if wanted is None:
-        return next(
-            (each for pattern in _PREFERRED for each in signals if pattern.fullmatch(plain(each))), None
-        )
-    if wanted in signals:
-        return wanted
-    alike = [each for each in signals if plain(each) == plain(wanted)]
-    if len(alike) != 1:
-        offered = f"it has {', '.join(signals)}" if signals else "it holds only neural data"
-        raise NdtcError(f"{name} has no behaviour named {wanted!r}; {offered}")
-    return alike[0]
+def choose_behaviour(
+    names: Sequence[str], positions: Sequence[str], wanted: str | None, trained_on: str | None, file: str
+) -> str | None:
+    """The one `wanted`; else that which a decoder was `trained_on`; else the usual one."""
+    if wanted is not None:
+        alike = [wanted] if wanted in names else [each for each in names if plain(each) == plain(wanted)]
+        if len(alike) != 1:
+            offered = f"it has {', '.join(names)}" if names else "it holds only neural data"
+            raise NdtcError(f"{file} has no behaviour named {wanted!r}; {offered}")
+        return alike[0]
+    default = next((each for pattern in _PREFERRED for each in names if pattern.fullmatch(plain(each))), None)
+    is_velocity = default is not None and may_be_velocity(default)
+    if not is_velocity and len(positions) == 1 and f"{positions[0]}_vel" in names:
+        default, is_velocity = f"{positions[0]}_vel", True
+    if trained_on is None:
+        return default
+    alike = sorted((each for each in names if plain(each) == plain(trained_on)), key=trained_on.__ne__)
+    # Labs have many names for a velocity.
+    return next(iter(alike), default if is_velocity and may_be_velocity(trained_on) else None)

@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from ndtc.errors import NdtcError
-from ndtc.recordings.recording import Recording, as_numbers
+from ndtc.recordings.clocks import sampling_period
 
 MAX_BINS = 50_000_000
 MAX_BINNED_VALUES = 1 << 30
 # In bins: a time that rounding left just short of an edge is on it.
 EDGE = 1e-6
+LATE_START_S = 10
 
 
 @dataclass(frozen=True)
@@ -34,24 +35,13 @@ def whole_ratio(wide: float, narrow: float) -> int | None:
     return round(ratio) if 0.5 < ratio < MAX_BINS and abs(ratio / round(ratio) - 1) < 1e-4 else None
 
 
-def sampling_period(times: np.ndarray, what: str) -> float:
-    """The usual step of a column of times, which may be rounded and may jump between trials."""
-    if len(times) < 2 or not np.isfinite(times).all():
-        raise NdtcError(f"{what} should hold at least two times, and none missing")
-    steps = np.diff(times.astype(np.float64))
-    usual = float(np.quantile(steps, 0.5, method="lower"))
-    regular = steps[np.abs(steps - usual) < usual / 3]
-    if len(regular) < 0.6 * len(steps):
-        raise NdtcError(f"{what} should rise in even steps; sort the rows by time, and keep enough digits")
-    return float(f"{regular.mean():.5g}")
-
-
-def bin_spikes(
-    spikes: Sequence[np.ndarray], start_s: float, end_s: float | None, bin_s: float, name: str
-) -> np.ndarray:
-    trains = [as_numbers(train, f"{name}: the spike times").ravel() for train in spikes]
-    if not all(np.isfinite(train).all() for train in trains):
-        raise NdtcError(f"{name} has a spike time that is NaN or infinite")
+def spike_grid(
+    trains: Sequence[np.ndarray], start_s: float | None, end_s: float | None, bin_s: float, name: str
+) -> Grid:
+    """By default from zero to the last spike, without the wait for a recording that began late."""
+    first = min((float(train.min()) for train in trains if train.size), default=0.0)
+    if start_s is None:
+        start_s = 0.0 if 0 <= first < LATE_START_S else float(np.floor(first / bin_s + EDGE)) * bin_s
     if end_s is None:
         end_s = max((float(train.max()) + bin_s for train in trains if train.size), default=start_s)
     bins = (end_s - start_s) / bin_s + 1e-3
@@ -60,7 +50,10 @@ def bin_spikes(
             f"{name} spans {end_s - start_s:g} s, or {bins:.3g} bins of {len(trains)} channels; "
             f"the limits are {MAX_BINS:,} bins and {MAX_BINNED_VALUES:,} values. Are its times seconds?"
         )
-    grid = Grid(start_s, bin_s, math.floor(bins))
+    return Grid(start_s, bin_s, math.floor(bins))
+
+
+def bin_spikes(trains: Sequence[np.ndarray], grid: Grid) -> np.ndarray:
     counts = np.zeros((grid.bins, len(trains)), np.uint8)
     for channel, train in enumerate(trains):
         rows, totals = np.unique(grid.index(train)[1], return_counts=True)
@@ -70,12 +63,21 @@ def bin_spikes(
     return counts
 
 
+def close_gaps(times: np.ndarray, ends: np.ndarray, bin_s: float) -> tuple[np.ndarray, np.ndarray]:
+    """Times on a clock where the bins with these `ends` abut, from zero; and which of them lie in a bin.
+
+    A time is compared with the edges as they are stored, as in FALCON's loader, so rounding moves no spike.
+    """
+    starts, steps = ends - bin_s, np.diff(ends)
+    starts[1:] = np.where((steps < bin_s) | np.isclose(steps, bin_s), ends[:-1], starts[1:])
+    rows = np.minimum(np.searchsorted(ends, times, side="right"), len(ends) - 1)
+    within = np.clip((times - starts[rows]) / bin_s, 0, 1 - 100 * EDGE)
+    return (rows + within) * bin_s, (times >= starts[rows]) & (times <= ends[-1])
+
+
 def resample(values: np.ndarray, times: np.ndarray, grid: Grid, what: str) -> np.ndarray:
     """The mean of the samples in each bin. Between sparser samples, a line; NaN in a gap."""
-    values = as_numbers(values, what)
-    if values.ndim not in (1, 2) or len(values) != len(times):
-        raise NdtcError(f"{what} has shape {values.shape} for {len(times)} times")
-    columns = values.T if values.ndim == 2 else values[None]
+    columns = values.T
     inside, rows = grid.index(times)
     samples = np.bincount(rows, minlength=grid.bins)
     result = np.empty((grid.bins, len(columns)), np.float32)
@@ -93,37 +95,11 @@ def resample(values: np.ndarray, times: np.ndarray, grid: Grid, what: str) -> np
     return result
 
 
-def starting_within(intervals: np.ndarray, bin_s: float, bins: int) -> np.ndarray:
-    """The bins that start inside any (start, end) pair. Pairs with NaN are left out."""
-    pairs = intervals[intervals[:, 0] < intervals[:, 1]]
-    first, last = np.clip(np.ceil(pairs / bin_s - EDGE), 0, bins).astype(np.intp).T
-    return np.cumsum(np.bincount(first, minlength=bins + 1) - np.bincount(last, minlength=bins + 1))[:-1] > 0
-
-
-def rebin(recording: Recording, bin_s: float) -> Recording:
-    """Sum whole groups of bins. A recording that does not give its width is taken to have this one."""
-    if recording.bin_s is None:
-        return replace(recording, bin_s=bin_s)
-    group = whole_ratio(bin_s, recording.bin_s)
-    if group == 1:
-        return recording
-    problem = f"{recording.name} has {recording.bin_s * 1e3:g} ms bins where {bin_s * 1e3:g} ms are needed"
-    if group is None:
-        raise NdtcError(f"{problem}, and they do not add up to that exactly; bin the spikes again")
-    if not recording.is_counts:
-        raise NdtcError(f"{problem}, and only counts can be rebinned exactly; compute the features again")
-    if len(recording) < group:
-        raise NdtcError(f"{problem}, and is too short to fill one")
-
-    def grouped(values: np.ndarray) -> np.ndarray:
-        return values[: len(values) // group * group].reshape(-1, group, *values.shape[1:])
-
-    total_type = np.min_scalar_type(int(recording.counts.max()) * group)
-    return replace(
-        recording,
-        counts=grouped(recording.counts).sum(axis=1, dtype=total_type),
-        bin_s=bin_s,
-        behaviour=None if recording.behaviour is None else grouped(recording.behaviour).mean(axis=1),
-        mask=grouped(recording.mask).min(axis=1),
-        notes=(*recording.notes, f"summed from bins of {recording.bin_s * 1e3:g} ms"),
+def covered(intervals: np.ndarray, grid: Grid, touching: bool = False) -> np.ndarray:
+    """The bins that start inside any (start, end) pair, or are `touching` one. NaN pairs are left out."""
+    starts, ends = (intervals[intervals[:, 0] < intervals[:, 1]].T - grid.start_s) / grid.bin_s
+    edges = np.floor(starts + EDGE) if touching else np.ceil(starts - EDGE), np.ceil(ends - EDGE)
+    opened, closed = (
+        np.bincount(np.clip(each, 0, grid.bins).astype(np.intp), None, grid.bins + 1) for each in edges
     )
+    return np.cumsum(opened - closed)[:-1] > 0

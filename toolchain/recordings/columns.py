@@ -1,24 +1,29 @@
 """A recording saved as a table: which columns are time, channels and behaviour."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from functools import partial
 
 import numpy as np
 
 from ndtc.errors import NdtcError
-from ndtc.recordings.behaviours import Signal, is_behaviour, plain, signal_and_axis
-from ndtc.recordings.binning import sampling_period
-from ndtc.recordings.contents import Contents
-from ndtc.recordings.recording import Trials
+from ndtc.recordings.behaviours import is_behaviour, plain, signal_and_axis
+from ndtc.recordings.clocks import BIN_WIDTH, TIME, sampling_period, set_bins, stated_unit, unit_of_step
+from ndtc.recordings.contents import Contents, Signal
 from ndtc.recordings.tables import Table, read_table
-from ndtc.recordings.variables import BIN_WIDTH, MASK, TIMES, seconds_per_unit
+from ndtc.recordings.variables import MASK, SPIKE_UNITS, spike_list
 
 ROW_NUMBER = "|index|idx|bin|step|row|sample|frame|id|no|unnamed0"
 TRIAL = "trial(id|num|number|no|index)?"
 LABEL = "condition|date|day|session|subject|monkey|task|phase|epoch|result|label|notes?|comments?"
-OTHER_SIGNAL = r"(speed|reward(ed)?|target|gocue|acc|accel|acceleration|angle|direction|emg).*"
-UNIT = "unit|channel|electrode|neuron|cluster|(unit|channel|electrode|neuron|cluster)id"
+OTHER_SIGNAL = (
+    "(speed|reward|target|gocue|acc|angle|direction|emg|joy|grip|torque|joint|eye|gaze|pupil|lick|button).*"
+)
+# What stands before a channel's number: a kind of signal, or an area.
+NEURAL = (
+    "|[cenu]|(m|s|pm[dv]|sma|ppc)?(ch|chan|channel|elec|electrode|unit|neuron|cluster|cell)?[a-e]?"
+    "|(sbp|tx|tc|mua|lfp|ecog|eeg|spikes?|counts?|feat|feature|neural).*"
+)
 
 
 def _is(pattern: str, name: str) -> bool:
@@ -28,10 +33,13 @@ def _is(pattern: str, name: str) -> bool:
 def read_columns(name: str) -> Contents:
     table = read_table(name, partial(_is, LABEL))
     header = table.header or ()
-    time = next((column for column, label in enumerate(header) if _is(f"(spike)?({TIMES[0]})", label)), None)
-    if time is not None and len(header) == 2 and _is(UNIT, header[1 - time]):
-        return _spike_list(table, time, name)
+    time = next((column for column, label in enumerate(header) if _is(TIME, label)), None)
     contents = Contents("CSV")
+    if time is not None and len(header) == 2 and _is(SPIKE_UNITS[0], header[1 - time]):
+        _refuse_gaps(table, [0, 1], name)
+        contents.layout, contents.spike_unit = "CSV of spike times", stated_unit(table.with_unit(time), name)
+        spike_list(table.values[:, time], table.values[:, 1 - time], contents)
+        return contents
     if header:
         channels = _read_named_columns(table, time, contents, name)
     else:
@@ -61,14 +69,13 @@ def _read_times(table: Table, column: int, label: str, contents: Contents, name:
     _refuse_gaps(table, [column], name)
     times = table.values[:, column]
     if len(times) > 1:
-        step = sampling_period(times, f"{name}: column {label!r}")
-        unit = seconds_per_unit(step, label, name)
-        contents.bin_s, contents.start_s = step * unit, times[0] * unit
+        what = f"{name}: column {label!r}"
+        step = sampling_period(times, what)
         repeated = np.flatnonzero(np.diff(times) == 0)
         if len(repeated):
             raise NdtcError(f"{name}, line {table.lines[repeated[0] + 1]}: the time repeats the row before")
-        if jumps := np.count_nonzero(np.abs(np.diff(times) - step) > step / 2):
-            contents.notes.append(f"time jumps at {jumps} of its rows, which are taken as consecutive")
+        unit = unit_of_step(step, label, name, bin_s=contents.bin_s)
+        set_bins(contents, times * unit, step * unit, what)
 
 
 def _read_unnamed_columns(table: Table, contents: Contents, name: str) -> list[int]:
@@ -91,50 +98,62 @@ def _read_unnamed_columns(table: Table, contents: Contents, name: str) -> list[i
 
 def _read_named_columns(table: Table, time: int | None, contents: Contents, name: str) -> list[int]:
     header, values = table.header or (), table.values
-    if time is not None:
-        _read_times(table, time, header[time], contents, name)
-    whole = _holds_counts(values)
-    mostly_counts = whole.sum() > (len(header) - (time is not None)) / 2
-    # One stray fraction does not turn ch7 into a behaviour while ch6 holds counts.
-    counted = {signal_and_axis(label)[0] for label, counts in zip(header, whole, strict=True) if counts}
-    channels, trial = [], None
-    signals: dict[str, list[tuple[str, int]]] = defaultdict(list)
-    for column, label in enumerate(header):
-        signal, axis = signal_and_axis(label)
+    parts = [signal_and_axis(label) for label in header]
+    others, unknown = [], []
+    for column, (label, (signal, axis)) in enumerate(zip(header, parts, strict=True)):
         is_row_number = _is(ROW_NUMBER, label) and (plain(label) or not label.strip("# "))
-        if column == time or is_row_number or _is(LABEL, label):
+        if column == time or is_row_number or _is(LABEL, label) or label.casefold() == "bins":
             continue
+        has_axes = axis.isalpha() and {(signal, "x"), (signal, "y")} <= set(parts)
         if _is("|".join(MASK), label):
             contents.mask = Signal(values[:, column])
-        elif _is("|".join(BIN_WIDTH), label):
-            contents.bin_s = values[0, column] * seconds_per_unit(values[0, column], label, name)
+        elif _is(BIN_WIDTH, label):
+            contents.bin_s = values[0, column] * unit_of_step(
+                values[0, column], table.with_unit(column), name
+            )
         elif _is(TRIAL, label):
-            trial = column
-        elif (is_behaviour(signal) and (axis.isalpha() or len(signal) > 1)) or _is(OTHER_SIGNAL, label):
-            signals["emg" if _is("emg.*", label) else signal].append((axis, column))
-        elif mostly_counts and not whole[column] and signal not in counted:
-            signals[signal].append((axis, column))
+            contents.trial_labels = values[:, [column]]
+        elif (
+            has_axes
+            or _is(OTHER_SIGNAL, label)
+            or (is_behaviour(signal) and (axis.isalpha() or len(signal) > 1))
+        ):
+            others.append(column)
         else:
-            channels.append(column)
+            unknown.append(column)
+    if time is not None:
+        _read_times(table, time, table.with_unit(time), contents, name)
+    channels = _channels_among(unknown, header, _holds_counts(values))
+    if left := sorted(set(unknown) - set(channels)):
+        contents.notes.append(
+            f"not channels, by name or by value: {', '.join(header[each] for each in left[:8])}"
+        )
+    signals: dict[str, list[tuple[str, int]]] = defaultdict(list)
+    for column in sorted(others + left):
+        signal, axis = parts[column]
+        signals["emg" if _is("emg.*", header[column]) else signal].append((axis, column))
     for signal, members in signals.items():
         ordered = sorted(members) if all(axis.isalpha() for axis, _ in members) else members
-        contents.signals[signal] = partial(Signal, values[:, [column for _, column in ordered]])
-    if trial is not None and contents.bin_s:
-        contents.trials = Trials.from_labels(values[:, [trial]], contents.start_s, contents.bin_s)
+        contents.signals[signal] = [partial(Signal, values[:, [column for _, column in ordered]])]
     names = [header[column] for column in channels]
     # pandas numbers columns that have no names.
     contents.channels = None if names == [str(number) for number in range(len(names))] else names
     return channels
 
 
-def _spike_list(table: Table, time: int, name: str) -> Contents:
-    """A row for each spike: its time and its unit."""
-    assert table.header is not None
-    _refuse_gaps(table, [0, 1], name)
-    times = table.values[:, time] * (1e-3 if plain(table.header[time]).endswith("ms") else 1)
-    units, sizes = np.unique(table.values[:, 1 - time], return_counts=True)
-    trains = np.split(times[np.argsort(table.values[:, 1 - time])], np.cumsum(sizes)[:-1])
-    channels = [f"{unit:.15g}" for unit in units]
-    return Contents(
-        "CSV of spike times", None, lambda: trains, start_s=min(0, times.min()), channels=channels
-    )
+def _channels_among(columns: list[int], header: tuple[str, ...], whole: np.ndarray) -> list[int]:
+    """Where the header numbers its channels, a column outside those families is no input."""
+    family = {column: re.sub(r"\d", "", plain(header[column])) for column in columns}
+    if whole[columns].sum() > len(columns) / 2:
+        # One stray fraction does not turn ch7 into a behaviour while ch6 holds counts.
+        counted = {family[column] for column in columns if whole[column]}
+        columns = [column for column in columns if family[column] in counted]
+    numbered = [column for column in columns if family[column] != plain(header[column])]
+    sizes = Counter(family[column] for column in numbered)
+    neural = {each for each in sizes if re.fullmatch(NEURAL, each)}
+    neural = neural or {each for each, size in sizes.items() if size > max(len(columns) / 2, 1)}
+    # A second feature of the same electrodes has as many columns.
+    neural |= {each for each, size in sizes.items() if size > 3 and size in map(sizes.get, neural)}
+    channels = [column for column in numbered if family[column] in neural]
+    # Among names such as C3, C4, Cz and Fp1, no family is the channels.
+    return channels if neural - set("cenu") or len(channels) >= len(columns) / 2 else columns

@@ -13,9 +13,9 @@ import numpy as np
 from ndtc.archives import Archive, read_npy
 from ndtc.errors import NdtcError
 from ndtc.isolation import read_isolated
-from ndtc.recordings.binning import rebin
-from ndtc.recordings.channels import match_channels
-from ndtc.recordings.contents import Contents, assemble
+from ndtc.recordings.assembly import assemble
+from ndtc.recordings.contents import Contents
+from ndtc.recordings.fitting import fit
 from ndtc.recordings.recording import Recording, as_numbers, checked_bin_width
 from ndtc.recordings.variables import Variable, Variables, read_variables
 from ndtc.tabulating import printable
@@ -42,10 +42,12 @@ def load_recording(
     channels: Sequence[str] | None = None,
     *,
     trained_on: str | None = None,
+    rates: bool | None = None,
 ) -> Recording:
     """Read `source`, with the named behaviour, in bins of `bin_s`, with `channels` in that order.
 
     Where no behaviour is named, a file gives the one that a decoder was `trained_on`, or none.
+    `rates` says whether the decoder takes rates in Hz or counts, where that is known.
     """
     if not isinstance(behaviour, str | None):
         raise NdtcError(
@@ -65,10 +67,7 @@ def load_recording(
             raise NdtcError(
                 f"{recording.name} was not loaded with behaviour {behaviour!r}; load its file again"
             )
-    if bin_s is not None:
-        recording = rebin(recording, bin_s)
-    if channels is not None:
-        recording = match_channels(recording, channels)
+    recording = fit(recording, bin_s, channels, rates)
     for note in recording.notes[said:]:
         logging.getLogger("ndtc").warning("%s", printable(f"{recording.name}: {note}"))
     return recording

@@ -5,14 +5,23 @@ from functools import partial
 import numpy as np
 
 from ndtc.errors import NdtcError
-from ndtc.recordings.behaviours import Signal
-from ndtc.recordings.binning import sampling_period
-from ndtc.recordings.contents import Contents
+from ndtc.recordings.behaviours import in_axis_order
+from ndtc.recordings.binning import Grid, bin_spikes
+from ndtc.recordings.clocks import period_in_seconds, set_bins
+from ndtc.recordings.contents import Contents, Signal
 from ndtc.recordings.recording import Trials, as_numbers, checked_bin_width
 from ndtc.recordings.variables import COUNTS, Variables, read_variables
 
 XDS_SIGNALS = ("curs_v", "kin_v", "curs_p", "kin_p", "curs_a", "kin_a", "force", "EMG")
-BINNED_DATA_SIGNALS = {"vel": "velocbin", "pos": "cursorposbin", "force": "forcedatabin", "emg": "emgdatabin"}
+# Each signal's field, and that of its columns' labels.
+BINNED_DATA_SIGNALS = {
+    "vel": ("velocbin", "veloclabels"),
+    "pos": ("cursorposbin", "cursorposlabels"),
+    "force": ("forcedatabin", "forcelabels"),
+    "emg": ("emgdatabin", "emgguide"),
+}
+# The lab's rebinning leaves the behaviour up to this many rows short of the counts.
+MOST_ROWS_SHORT = 2
 REWARDED = "R"
 
 
@@ -72,61 +81,94 @@ def _cell(fields: Variables, name: str) -> list[np.ndarray]:
 
 
 def _read_xds(xds: Variables) -> Contents:
-    times = xds.vector("time_frame")
-    width = sampling_period(times, f"{xds.file}: 'time_frame'")
+    times, what = xds.vector("time_frame"), f"{xds.file}: 'time_frame'"
+    period, contents = period_in_seconds(times, what), Contents("MATLAB xds")
     if xds.filled("bin_width"):
-        width = checked_bin_width(xds["bin_width"], xds.file)
-
-    def signal(name: str) -> Signal:
-        return Signal(xds.rows(name, len(times)), times)
-
-    # The times are those of the bins' centres.
-    contents = Contents("MATLAB xds", bin_s=width, start_s=times[0] - width / 2, end_s=times[-1] + width / 2)
+        contents.bin_s = checked_bin_width(xds["bin_width"], xds.file)
     if xds.filled("spike_counts"):
         contents.counts = _whole_counts(xds.rows("spike_counts", len(times)), 1, contents.notes)
     if xds.filled("spikes"):
         contents.spikes = partial(_cell, xds, "spikes")
     if xds.filled("unit_names"):
         contents.channels = xds.texts("unit_names")
-    contents.signals = {name: partial(signal, name) for name in XDS_SIGNALS if xds.filled(name)}
-    if xds.filled("trial_start_time") and xds.filled("trial_end_time"):
-        start = xds.vector("trial_start_time")
-        go, target = (
-            xds.rows(name, len(start)) if xds.filled(name) else None
-            for name in ("trial_gocue_time", "trial_target_dir")
+    set_bins(contents, times - period * _stamped_at(contents, times, period), period, what)
+
+    def rows(name: str) -> int | None:
+        return next(
+            (size for size in xds.described[name].shape if 0 <= len(times) - size <= MOST_ROWS_SHORT), None
         )
-        results = list("".join(xds.texts("trial_result"))) if xds.filled("trial_result") else None
-        if results is not None and len(results) != len(start):
-            raise NdtcError(f"{xds.file}: 'trial_result' has {len(results)} letters for {len(start)} trials")
-        rewarded = None if results is None else np.array(results) == REWARDED
-        contents.trials = Trials.from_columns(
-            start, xds.rows("trial_end_time", len(start)), go, rewarded, target
-        )
+
+    def signal(name: str) -> Signal:
+        values = xds.rows(name, rows(name) or len(times)).astype(np.float64)
+        return Signal(np.pad(values, ((0, len(times) - len(values)), (0, 0)), constant_values=np.nan))
+
+    names = [name for name in XDS_SIGNALS if xds.filled(name)]
+    # Rebinning writes kin_v, and leaves curs_v behind in the old bins.
+    stale = {name.replace("kin", "curs") for name in names if name.startswith("kin") and rows(name)}
+    contents.signals = {name: [partial(signal, name)] for name in names if rows(name) or name not in stale}
+    contents.trials = _xds_trials(xds)
     return contents
 
 
+def _stamped_at(contents: Contents, times: np.ndarray, width: float) -> float:
+    """Where in its bin a time lies: the centre as converted, the end once rebinned. The spikes show which."""
+    if contents.counts is None or contents.spikes is None:
+        return 0.5
+    counts, trains = contents.counts[:, :8], contents.spikes()[:8]
+    if len(trains) != counts.shape[1]:
+        return 0.5
+
+    def misplaced(share: float) -> float:
+        return np.abs(bin_spikes(trains, Grid(times[0] - share * width, width, len(times))) - counts).sum()
+
+    return min((0.5, 1.0, 0.0), key=misplaced)
+
+
+def _xds_trials(xds: Variables) -> Trials | None:
+    def has(name: str) -> bool:
+        """The lab's converter writes a lone 0 for a column that the task lacks."""
+        if not xds.filled(name):
+            return False
+        return not xds.described[name].numeric or xds.vector(name).tolist() != [0]
+
+    if not (xds.filled("trial_start_time") and has("trial_end_time")):
+        return None
+    end = xds.vector("trial_end_time")
+    start = xds.vector("trial_start_time")
+    if not has("trial_start_time"):
+        start = np.r_[0, end[:-1]]
+    go, target = (
+        xds.rows(name, len(start)) if has(name) else None for name in ("trial_gocue_time", "trial_target_dir")
+    )
+    results = list("".join(xds.texts("trial_result"))) if has("trial_result") else None
+    if results is not None and len(results) != len(start):
+        raise NdtcError(f"{xds.file}: 'trial_result' has {len(results)} letters for {len(start)} trials")
+    rewarded = None if results is None else np.array(results) == REWARDED
+    return Trials.from_columns(start, xds.rows("trial_end_time", len(start)), go, rewarded, target)
+
+
 def _read_binned_data(data: Variables) -> Contents:
-    times = data.vector("timeframe")
-    width = sampling_period(times, f"{data.file}: 'timeframe'")
+    times, what = data.vector("timeframe"), f"{data.file}: 'timeframe'"
+    width, contents = period_in_seconds(times, what), Contents("MATLAB binnedData")
+    set_bins(contents, times, width, what)
 
-    def signal(field: str) -> Signal:
-        values = data.rows(field, len(times))
-        return Signal(values[:, :2] if field == "velocbin" else values)  # its third column is the speed
+    def signal(field: str, labels: str) -> Signal:
+        columns = 2 if field == "velocbin" else None  # its third is the speed
+        names = data.texts(labels)[:columns] if data.filled(labels) else []
+        return Signal(in_axis_order(data.rows(field, len(times))[:, :columns], names))
 
-    contents = Contents("MATLAB binnedData", bin_s=width, start_s=times[0])
     contents.counts = _whole_counts(data.rows("spikeratedata", len(times)), width, contents.notes)
     contents.channels = _electrode_names(data, contents.counts)
     contents.signals = {
-        name: partial(signal, field) for name, field in BINNED_DATA_SIGNALS.items() if data.filled(field)
+        name: [partial(signal, *fields)]
+        for name, fields in BINNED_DATA_SIGNALS.items()
+        if data.filled(fields[0])
     }
     table = data.numbers("trialtable").astype(np.float64) if data.filled("trialtable") else np.zeros((0, 0))
     if table.ndim == 2 and table.shape[1] >= 9:
         centres = (table[:, 1:3] + table[:, 3:5]) / 2
-        contents.trials = Trials(table[:, 0], table[:, 7], table[:, 6], table[:, 8] == ord(REWARDED), centres)
-        if "force" in contents.signals and _axes_look_swapped(
-            signal("forcedatabin").values, times, contents.trials
-        ):
-            contents.notes.append("its force follows the targets as (y, x), not (x, y)")
+        go = np.where(table[:, 6] < table[:, 0], np.nan, table[:, 6])  # -1 where there was none
+        contents.trials = Trials(table[:, 0], table[:, 7], go, table[:, 8] == ord(REWARDED), centres)
     return contents
 
 
@@ -159,20 +201,9 @@ def _number(text: str) -> int:
     return int("".join(filter(str.isdecimal, text))[:9] or 0)
 
 
-def _axes_look_swapped(force: np.ndarray, times: np.ndarray, trials: Trials) -> bool:
-    """At the end of a rewarded trial the force points at the target. Some files swap its axes."""
-    assert trials.rewarded is not None and trials.target is not None
-    if force.shape[1] != 2 or trials.rewarded.sum() < 20:
-        return False
-    held = force[np.searchsorted(times, trials.end_s[trials.rewarded]) - 1]
-    with np.errstate(all="ignore"):
-        agreement = np.abs(np.corrcoef(held.T, trials.target[trials.rewarded].T)[:2, 2:])
-    return bool(np.trace(agreement[::-1]) > 2 * max(np.trace(agreement), 0.7))
-
-
 def _read_sabes(data: Variables) -> Contents:
     times, channels = data.vector("t"), data.texts("chan_names")
-    period = sampling_period(times, f"{data.file}: 't'")
+    period = period_in_seconds(times, f"{data.file}: 't'")
     shape = data.described["spikes"].shape
     if len(shape) != 2 or len(channels) not in shape:
         raise NdtcError(f"{data.file}: 'spikes' has shape {shape} for {len(channels)} channels")
@@ -187,9 +218,10 @@ def _read_sabes(data: Variables) -> Contents:
         return Signal(data.rows(name, len(times)), times - period / 2)
 
     # A sample goes with the spikes that came before it.
-    contents = Contents("MATLAB Sabes", None, spikes, period, times[0] - period, times[-1], channels)
+    contents = Contents("MATLAB Sabes", spikes=spikes, bin_s=period, channels=channels)
+    set_bins(contents, times - period, period, f"{data.file}: 't'")
     names = ("cursor_pos", "finger_pos", "target_pos")
-    contents.signals = {name: partial(signal, name) for name in names if data.filled(name)}
+    contents.signals = {name: [partial(signal, name)] for name in names if data.filled(name)}
     if "target_pos" in contents.signals:
-        contents.trials = Trials.from_labels(signal("target_pos").values, contents.start_s, period)
+        contents.trial_labels = signal("target_pos").values
     return contents

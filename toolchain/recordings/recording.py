@@ -1,6 +1,7 @@
 """A recording, checked when it is made."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -44,16 +45,16 @@ class Trials:
         )
 
     @staticmethod
-    def from_labels(labels: np.ndarray, start_s: float, bin_s: float) -> "Trials":
+    def from_labels(labels: np.ndarray, bin_s: float) -> "Trials":
         """A trial for each run of equal rows. Rows with NaN lie between trials."""
         first = np.flatnonzero(np.r_[True, (labels[1:] != labels[:-1]).any(axis=1)])
-        edges = start_s + np.r_[first, len(labels)] * bin_s
+        edges = np.r_[first, len(labels)] * bin_s
         known = ~np.isnan(labels[first]).any(axis=1)
         return Trials(edges[:-1][known], edges[1:][known])
 
-    def shifted(self, seconds: float) -> "Trials":
-        go_s = None if self.go_s is None else self.go_s + seconds
-        return replace(self, start_s=self.start_s + seconds, end_s=self.end_s + seconds, go_s=go_s)
+    def retimed(self, move: Callable[[np.ndarray], np.ndarray]) -> "Trials":
+        go_s = None if self.go_s is None else move(self.go_s)
+        return replace(self, start_s=move(self.start_s), end_s=move(self.end_s), go_s=go_s)
 
     def scored_intervals(self) -> np.ndarray | None:
         """From go cue to end of the rewarded trials, as far as the file says either; else None."""
@@ -82,6 +83,7 @@ class Recording:
     name: str = "the recording"  # for messages
     layout: str = "array"
     notes: tuple[str, ...] = ()  # what was done to the data in reading it
+    valid: np.ndarray | None = None  # false in bins that the file marks as unobserved or invalid
 
     def __post_init__(self) -> None:
         counts = as_numbers(self.counts, self.name)
@@ -99,6 +101,8 @@ class Recording:
                 )
         mask = np.asarray(True if self.mask is None else self.mask, dtype=bool)
         self.mask = self._one_per_bin(mask.ravel(), "mask") if mask.ndim else np.full(len(self), mask)
+        if self.valid is not None:
+            self.mask = self.mask & self._one_per_bin(self.valid, "mask of valid bins")
         if self.behaviour is not None:
             what = f"{self.name}: the behaviour"
             behaviour = _time_by_columns(as_numbers(self.behaviour, what), what)
@@ -115,10 +119,10 @@ class Recording:
 
     @property
     def labelled(self) -> np.ndarray:
-        """The bins whose behaviour was measured. `mask` never reaches outside them."""
+        """The valid bins whose behaviour was measured. `mask` never reaches outside them."""
         if self.behaviour is None:
             return np.zeros(len(self), bool)
-        return np.isfinite(self.behaviour).all(axis=1)
+        return np.isfinite(self.behaviour).all(axis=1) & (True if self.valid is None else self.valid)
 
     def required_behaviour(self) -> np.ndarray:
         """The behaviour, for work that cannot go on without it."""
@@ -139,6 +143,9 @@ class Recording:
             f"the decoder was trained on {trained_on!r}, which is not here; "
             f"--behaviour picks another to score, from {', '.join(self.behaviours)}"
         )
+
+    def noted(self, note: str) -> "Recording":
+        return replace(self, notes=(*self.notes, note))
 
     def _one_per_bin(self, values: np.ndarray, what: str) -> np.ndarray:
         if len(values) != len(self):

@@ -35,6 +35,11 @@ class Table:
     header: tuple[str, ...] | None
     values: np.ndarray  # float64, rows by columns; NaN where a cell is empty
     lines: np.ndarray  # the line of the file that each row came from
+    units: dict[str, str]  # by column name, from a row of units under the header
+
+    def with_unit(self, column: int) -> str:
+        label = (self.header or ())[column]
+        return f"{label} ({self.units[label]})" if self.units.get(label) else label
 
 
 def read_table(path: PathLike, may_hold_text: Callable[[str], bool] = lambda name: False) -> Table:
@@ -92,6 +97,7 @@ class _Parser:
     def __init__(self, name: str, may_hold_text: Callable[[str], bool]) -> None:
         self.name, self.may_hold_text = name, may_hold_text
         self.header: list[str] | None = None
+        self.units: dict[str, str] = {}
         self.separator: str | None = ","
         self.width = 0
         self.footer: Line | None = None
@@ -122,7 +128,8 @@ class _Parser:
                 raise NdtcError(complaint)
             used[column] = False
         header = self.header and tuple(name for name, keep in zip(names, used, strict=True) if keep)
-        return Table(header or None, values if used.all() else values[:, used], np.concatenate(numbers))
+        kept_values = values if used.all() else values[:, used]
+        return Table(header or None, kept_values, np.concatenate(numbers), self.units)
 
     def _read_preamble(self, sample: list[Line]) -> int:
         """Find the separator and the header, and give the index of the first row of data."""
@@ -147,13 +154,16 @@ class _Parser:
             is_data = _numeric(cells) == len(named) or _numeric(cells) > max(numeric / 2, 1)
             if is_data and not is_header and not comment:
                 return index
-            # A title fills few cells, and a row of units repeats itself.
-            if len(set(named)) > max(numeric / 2, min(numeric - 1, 1)) and not self._is_units(named):
+            if self.header is not None and self._is_units(named):
+                self.units = dict(zip(self.header, cells, strict=False)) | self.units
+            elif len(set(named)) > max(numeric / 2, min(numeric - 1, 1)):  # a title fills few cells
                 self.header = cells
         raise NdtcError(f"{self.name} has no rows of numbers")
 
     def _is_units(self, cells: list[str]) -> bool:
-        return self.header is not None and len(set(cells)) < len({cell for cell in self.header if cell})
+        """A row of units repeats itself, or has one of time."""
+        repeats = len(set(cells)) < len({cell for cell in self.header or () if cell})
+        return repeats or any(re.fullmatch(r"\W?([muµ]s|sec|seconds)\W?", cell) for cell in cells)
 
     def _quickly(self, chunk: list[Line]) -> tuple[list[int], np.ndarray] | None:
         numbers, texts = map(list, zip(*chunk, strict=True))

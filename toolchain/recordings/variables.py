@@ -10,20 +10,21 @@ from typing import Any
 import numpy as np
 
 from ndtc.errors import NdtcError
-from ndtc.recordings.behaviours import Signal, is_behaviour, plain, with_axes_joined
-from ndtc.recordings.binning import sampling_period
-from ndtc.recordings.contents import Contents
+from ndtc.recordings.behaviours import is_behaviour, plain
+from ndtc.recordings.clocks import BIN_WIDTH, TIME, sampling_period, set_bins, stated_unit, unit_of_step
+from ndtc.recordings.contents import Contents, Signal
 from ndtc.recordings.recording import Trials, as_numbers, checked_bin_width
 
 # Names are compared in `plain` form, and earlier patterns win.
 COUNTS = (
     "counts",
     "(binned)?spikecounts?|binnedspikes|binned",
-    "spikes|spiketimes",
+    f"spikes|(?=spike){TIME}",
     "neural(data)?|features|x",
 )
-BIN_WIDTH = ("bins|binms", "bin(width|size|len|length)(s|sec|ms)?|dt(s|ms)?")
-TIMES = ("t|(bin)?times?(s|sec|secs|seconds|ms)?|timestamps?(ms)?|timeframe|t(ms|sec)",)
+TIMES = (f"(?!spike){TIME}",)
+SAMPLING_RATE = ("fs|sfreq|srate|sampl(e|ing)(rate|freq|frequency)(hz)?|ratehz",)
+SPIKE_UNITS = ("(spike)?(unit|cluster|channel|electrode|neuron)s?(ids?)?",)
 CHANNELS = ("channels", "(channel|chan|unit|electrode)(names|ids|labels)|electrodes")
 MASK = ("evalmask", "mask")
 # A MATLAB matrix wider than this, and than it is long, is channels by time.
@@ -93,31 +94,30 @@ def _text(item: Any) -> str:
     ).strip()
 
 
-def seconds_per_unit(step: float, label: str, file: str) -> float:
-    """For a bin width, or the step of a column of times, named `label`. No decoder has bins over a second."""
-    if plain(label).endswith("ms"):
-        return 1e-3
-    if step < 1 or re.fullmatch("bins|.*(width|size|time|dt|^t)(s|sec|secs|seconds)", plain(label)):
-        return 1.0
-    if step == 1 or step > 1000:
-        raise NdtcError(
-            f"{file}: {label!r} gives bins of {step:g}, in no clear unit; end its name in _s or _ms"
-        )
-    return 1e-3
+def spike_list(times: np.ndarray, units: np.ndarray, contents: Contents) -> None:
+    """Give `contents` the spikes of a list that has a time and a unit for each."""
+    numbers, sizes = np.unique(units, return_counts=True)
+    trains = np.split(times[np.argsort(units)], np.cumsum(sizes)[:-1])
+    contents.spikes, contents.channels = lambda: trains, [f"{number:.15g}" for number in numbers]
 
 
 def read_variables(variables: Variables, layout: str) -> Contents:
-    key = _counts_name(variables)
-    contents = Contents(layout)
-    times = _read_clock(variables, variables.described[key], contents)
-    neural = variables[key]
-    if isinstance(neural, list):
-        if any(np.ndim(train) > 1 and min(np.shape(train)) > 1 for train in neural):
-            raise NdtcError(
-                f"{variables.file}: {key!r} is a cell of matrices; join the trials into one matrix"
-            )
-        contents.spikes = lambda: neural
+    key, file = _counts_name(variables), variables.file
+    contents, neural = Contents(layout), variables[key]
+    are_times = isinstance(neural, list) or re.fullmatch(TIME, plain(key)) is not None
+    times = _read_clock(variables, None if are_times else variables.described[key].shape, contents)
+    if are_times:
+        contents.spike_unit = stated_unit(_with_unit(key, variables), file, _rate(variables))
         steps = 0 if times is None else len(times)
+        if not isinstance(neural, list):
+            flat, units = variables.vector(key), variables.find(SPIKE_UNITS)
+            if units is None or len(labels := variables.vector(units)) != len(flat) or not len(flat):
+                raise NdtcError(f"{file}: {key!r} needs the unit of each spike; save those as 'spike_units'")
+            spike_list(flat, labels, contents)
+        elif any(np.ndim(train) > 1 and min(np.shape(train)) > 1 for train in neural):
+            raise NdtcError(f"{file}: {key!r} is a cell of matrices; join the trials into one matrix")
+        else:
+            contents.spikes = lambda: neural
     else:
         counts = as_numbers(neural, f"{variables.file}: {key!r}")
         if counts.ndim == 3 and 1 not in counts.shape[:2]:
@@ -128,6 +128,11 @@ def read_variables(variables: Variables, layout: str) -> Contents:
         if _is_channels_by_time(counts, key, variables, times, layout):
             counts = counts.T
             contents.notes.append(f"{key!r} is stored as channels by time")
+        if plain(key) == "spikes" and _lists_times(counts):
+            raise NdtcError(
+                f"{file}: {key!r} only rises, so holds times and not counts; "
+                "save them as 'spike_times', with the unit of each in 'spike_units'"
+            )
         contents.counts, times = counts, None
         steps = counts.shape[1] if counts.ndim == 3 and len(counts) == 1 else len(np.atleast_1d(counts))
 
@@ -143,14 +148,13 @@ def read_variables(variables: Variables, layout: str) -> Contents:
             continue
         # A velocity of the wrong length is an error, not a recording without behaviour.
         if steps in variable.shape[:2] or (is_behaviour(name) and max(variable.shape, default=0) > 1):
-            contents.signals[name] = partial(signal, name)
-    contents.signals = with_axes_joined(contents.signals)
+            contents.signals[name] = [partial(signal, name)]
     contents.mask = None if mask is None else signal(mask)
-    if names := variables.find(CHANNELS):
+    if contents.channels is None and (names := variables.find(CHANNELS)):
         channels = variables.texts(names)
         is_a_number_of_channels = len(channels) == 1 and channels[0].isdecimal()
         contents.channels = None if is_a_number_of_channels else channels
-    contents.trials = _trials(variables, steps, contents)
+    _read_trials(variables, steps, contents)
     return contents
 
 
@@ -169,24 +173,59 @@ def _counts_name(variables: Variables) -> str:
     return matrices[0]
 
 
-def _read_clock(variables: Variables, neural: Variable, contents: Contents) -> np.ndarray | None:
+def _lists_times(values: np.ndarray) -> bool:
+    """Whether every column rises, as in a matrix of spike times, or one of two, as in a list with units."""
+    if values.ndim not in (1, 2) or len(values) < 30:
+        return False
+    columns = values.reshape(len(values), -1)
+    rising = (columns[1:] >= columns[:-1]).all(axis=0) & ((columns[1:] > columns[:-1]).mean(axis=0) > 0.5)
+    return bool(rising.any() and rising.sum() >= len(rising) - 1)
+
+
+def _rate(variables: Variables) -> float | None:
+    name = variables.find(SAMPLING_RATE)
+    is_number = name and variables.described[name].numeric and math.prod(variables.described[name].shape) == 1
+    return float(variables.vector(name)[0]) if name and is_number else None
+
+
+def _with_unit(label: str, variables: Variables) -> str:
+    """A name of times, ending in the unit that the file gives apart."""
+    name = variables.find(("timeunits?",))
+    if name is None or stated_unit(label, variables.file, 1.0):
+        return label
+    return (
+        f"{label if re.fullmatch(TIME, plain(label)) else 'spike_times'} ({''.join(variables.texts(name))})"
+    )
+
+
+def _read_clock(
+    variables: Variables, counts_shape: tuple[int, ...] | None, contents: Contents
+) -> np.ndarray | None:
     """Set the bins' width and span, and give the time of each row where the file has them."""
-    label = variables.find(BIN_WIDTH)
-    if label and (label == "bin_s" or math.prod(variables.described[label].shape) == 1):
-        width = checked_bin_width(variables[label], variables.file)
-        contents.bin_s = width * seconds_per_unit(width, label, variables.file)
+    file, rate = variables.file, _rate(variables)
+    widths = {  # "bins" counts them
+        name: each
+        for name, each in variables.described.items()
+        if name == "bin_s" or (math.prod(each.shape) == 1 and name not in ("bins", "Bins"))
+    }
+    if label := Variables(widths, file).find(("bins|binms", BIN_WIDTH)):
+        width = checked_bin_width(variables[label], file)
+        contents.bin_s = width * unit_of_step(width, label, file, rate)
     label = variables.find(TIMES)
     if label is None or not variables.described[label].numeric or len(times := variables.vector(label)) < 2:
         return None
-    if neural.numeric and not {len(times), len(times) - 1} & set(neural.shape):
-        return None  # neither the bins' times nor their edges, but another signal's clock
-    step = sampling_period(times, f"{variables.file}: {label!r}")
-    if contents.bin_s is None:
-        unit = seconds_per_unit(step, label, variables.file)
-        contents.bin_s = step * unit
+    if counts_shape is not None and len(times) not in counts_shape:
+        if len(times) - 1 not in counts_shape:
+            return None  # neither the bins' times nor their edges, but another signal's clock
+        times = times[:-1]
+    step, label = sampling_period(times, f"{file}: {label!r}"), _with_unit(label, variables)
+    if counts_shape is None:
+        unit = unit_of_step(step, label, file, rate)
+        contents.bin_s = contents.bin_s or step * unit
+        contents.start_s, contents.end_s = times[0] * unit, (times[-1] + step) * unit
     else:
-        unit = 1.0 if step < 1 else contents.bin_s / step
-    contents.start_s, contents.end_s = times[0] * unit, (times[-1] + step) * unit
+        unit = unit_of_step(step, label, file, rate, contents.bin_s)
+        set_bins(contents, times * unit, step * unit, f"{file}: {label!r}")
     return times * unit
 
 
@@ -204,7 +243,7 @@ def _is_channels_by_time(
     return layout.startswith("MATLAB") and columns > max(rows, MOST_CHANNELS)
 
 
-def _trials(variables: Variables, steps: int, contents: Contents) -> Trials | None:
+def _read_trials(variables: Variables, steps: int, contents: Contents) -> None:
     if variables.filled("trial_start_s") and "trial_end_s" in variables:
         start = variables.vector("trial_start_s")
         end = variables.rows("trial_end_s", len(start))
@@ -212,12 +251,10 @@ def _trials(variables: Variables, steps: int, contents: Contents) -> Trials | No
             variables.rows(name, len(start)) if name in variables else None
             for name in ("trial_go_s", "trial_rewarded", "trial_target_xy")
         )
-        return Trials.from_columns(start, end, go, rewarded, target)
-    if contents.bin_s is None:
-        return None
-    if "trial" in contents.signals:
-        return Trials.from_labels(variables.rows("trial", steps), contents.start_s, contents.bin_s)
-    if variables.filled("trial_steps"):
-        edges = contents.start_s + np.cumsum([0, *variables.vector("trial_steps")]) * contents.bin_s
-        return Trials(edges[:-1], edges[1:])
-    return None
+        contents.trials = Trials.from_columns(start, end, go, rewarded, target)
+    elif "trial" in contents.signals:
+        contents.trial_labels = variables.rows("trial", steps)
+    elif variables.filled("trial_steps") and contents.counts is not None:
+        ends = np.cumsum(variables.vector("trial_steps"))
+        labels = np.searchsorted(ends, np.arange(steps), side="right")
+        contents.trial_labels = np.where(labels < len(ends), labels, np.nan)[:, None]
