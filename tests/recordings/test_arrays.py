@@ -151,12 +151,38 @@ def test_channels_are_matched_by_name(caplog):
     [
         (("ch0", "ch1", "ch2"), "numbers its channels"),
         (("1", "1", "2"), "two are"),
+        (("ch0", "ch2"), "numbers its channels"),
+        (("elec0", "elec2"), "numbers its channels"),
+        (("ch1", "ch2"), "numbers its channels"),
         (("1", "7", "8"), "lacks 2"),
+        (("a", "b", "c"), "no names that match"),
+        (("unit3", "unit1", "unit2"), "no names that match"),
+        (("elec1", "elec2", "elec3_1", "elec3_2"), "sorts electrode 3"),
     ],
 )
 def test_doubtful_channel_names_are_refused(own, message):
     with pytest.raises(NdtcError, match=message):
-        load_recording(Recording(COUNTS[:, :3], channels=own), channels=("elec1", "elec2", "elec3"))
+        load_recording(Recording(COUNTS[:, : len(own)], channels=own), channels=("elec1", "elec2", "elec3"))
+
+
+@pytest.mark.parametrize(
+    ("own", "wanted", "columns"),
+    [
+        ("ch3 ch1", "elec1 elec2 elec3", [1, None, 0]),
+        ("elec1 elec2", "elec1 elec2 elec3", [0, 1, None]),
+        ("ch1 ch2", "ch0 ch1 ch2", [None, 0, 1]),
+        ("unit0 unit1 unit2", "elec0 elec1 elec2", [0, 1, 2]),
+    ],
+)
+def test_names_that_leave_one_reading_are_matched(own, wanted, columns):
+    day = Recording(COUNTS[:, : len(own.split())], channels=own.split())
+    expected = np.column_stack([np.zeros(40) if each is None else COUNTS[:, each] for each in columns])
+    np.testing.assert_array_equal(load_recording(day, channels=wanted.split()).counts, expected)
+
+
+def test_two_arrays_with_the_same_numbers_are_not_one():
+    with pytest.raises(NdtcError, match="no names that match"):
+        load_recording(Recording(COUNTS[:, :2], channels=("S1 001", "S1 002")), channels=("M1 001", "M1 002"))
 
 
 def test_an_npz_needs_no_heavy_import(npz):

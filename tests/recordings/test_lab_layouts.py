@@ -38,6 +38,10 @@ def test_binned_data_equals_its_conversion(data, lab, converted):
     # Day16 lists 94 electrodes for 96 columns; Day0 has its force axes swapped.
     assert ours.channels == tuple(f"elec{number}" for number in range(1, 97))
     assert bool(ours.notes) == (lab == "Day0")
+    ours, theirs = (
+        load_recording(each.name, "force_vel" if each is ours else "vel") for each in (ours, theirs)
+    )
+    assert np.diag(np.corrcoef(ours.behaviour.T, theirs.behaviour.T)[:2, 2:]).min() > 0.99
 
 
 def test_the_nlb_sample_has_every_spike_and_no_behaviour(data):
@@ -61,12 +65,63 @@ def test_xds(tmp_path, save):
 
 
 @both_versions
+@pytest.mark.parametrize(
+    ("lacking", "scored"),
+    [
+        ("trial_target_dir", range(6, 11)),
+        ("trial_gocue_time", range(1, 11)),
+        ("trial_result", [*range(6, 11), *range(31, 36)]),
+    ],
+)
+def test_xds_has_a_zero_for_a_column_that_the_task_lacks(tmp_path, save, lacking, scored):
+    recording = load_recording(save(tmp_path / "x.mat", {"xds": xds()["xds"] | {lacking: 0.0}}))
+    assert np.flatnonzero(recording.mask).tolist() == list(scored)
+
+
+@both_versions
+def test_xds_once_rebinned_has_bin_ends_a_short_behaviour_and_a_stale_one(tmp_path, save):
+    fields = xds()["xds"]
+    fields |= {
+        "time_frame": fields["time_frame"] + WIDTH / 2,
+        "kin_v": VEL[:-1],
+        "curs_v": np.ones((STEPS * 20, 2)),
+    }
+    path = save(tmp_path / "x.mat", {"xds": fields})
+    recording = load_recording(path, trained_on="curs_v")
+    np.testing.assert_array_equal(recording.behaviour, [*VEL[:-1], [np.nan] * 2])
+    assert np.flatnonzero(recording.mask).tolist() == [6, 7, 8, 9, 10]
+    np.testing.assert_array_equal(load_recording(path, bin_s=WIDTH / 2).counts[::2], COUNTS)
+
+
+@pytest.mark.parametrize(
+    ("stored", "read"),
+    [([[1, 0], [0, 1]], np.eye(2)), ([[0, 1], [1, 0]], np.eye(2)), ([[0, -1], [1, 0]], [[0, -1], [1, 0]])],
+    ids=["as it is", "swapped", "a rotation is the task's own"],
+)
+@pytest.mark.parametrize("name", ["force", "curs_v"])
+def test_the_targets_settle_the_order_of_the_axes(tmp_path, name, stored, read):
+    degrees = np.arange(12) * 30.0
+    reach = np.repeat(np.c_[np.cos(np.radians(degrees)), np.sin(np.radians(degrees))], 5, axis=0)
+    starts = 5 + (np.arange(12) * 5 - 0.5) * WIDTH
+    fields = {key: xds()["xds"][key] for key in ("time_frame", "spike_counts")}
+    fields |= {
+        "trial_start_time": starts,
+        "trial_end_time": starts + 4.5 * WIDTH,
+        "trial_target_dir": degrees,
+    }
+    recording = load_recording(save_v5(tmp_path / "x.mat", {"xds": fields | {name: reach @ stored}}))
+    np.testing.assert_allclose(recording.behaviour, reach @ read, atol=1e-6)
+    assert bool(recording.notes) == (not np.array_equal(stored, read))
+
+
+@both_versions
 def test_binned_data_with_a_text_guide(tmp_path, save):
     fields = {
         "timeframe": np.arange(STEPS)[:, None] * WIDTH,
         "spikeratedata": COUNTS / WIDTH,
         "spikeguide": cell(["ee01u0", "ee02u1", "ee02u2"]),
-        "velocbin": np.c_[VEL, np.hypot(*VEL.T)],
+        "velocbin": np.c_[VEL[:, ::-1], np.hypot(*VEL.T)],
+        "veloclabels": cell(["y_vel", "x_vel", "vel_magn"]),
     }
     recording = load_recording(save(tmp_path / "b.mat", {"train_data": fields}))
     assert_is_the_sample(recording)

@@ -62,6 +62,24 @@ def test_bare_counts_keep_their_first_row(csv, header):
     assert recording.channels is None
 
 
+@pytest.mark.parametrize(
+    ("header", "channels", "behaviours"),
+    [
+        ("sbp1 sbp2 joy_x joy_y", "sbp1 sbp2", "joy"),
+        ("a b stick_y stick_x", "a b", "stick"),
+        ("ch1 ch2 pedal aux1 aux2", "ch1 ch2", "pedal aux"),
+        ("site1 site2 site3 pedal", "site1 site2 site3", "pedal"),
+        ("M1_1 M1_2 M1_3 PMd_1 pedal", "M1_1 M1_2 M1_3 PMd_1", "pedal"),
+        ("tx1 tx2 sbp1 sbp2", "tx1 tx2 sbp1 sbp2", ""),
+        ("Fp1 Fp2 C3 C4 Cz Pz", "Fp1 Fp2 C3 C4 Cz Pz", ""),
+    ],
+)
+@pytest.mark.parametrize("value", ["1", "0.5"])
+def test_only_neural_columns_are_inputs(csv, header, channels, behaviours, value):
+    recording = load_recording(csv("\n".join([header, *[" ".join([value] * len(header.split()))] * 3])))
+    assert (recording.channels, recording.behaviours) == (tuple(channels.split()), tuple(behaviours.split()))
+
+
 def test_a_list_of_spikes(csv):
     trains = spike_times(np.arange(len(COUNTS)) * WIDTH)
     rows = [f"{unit},{time}" for unit, train in enumerate(trains) for time in train]

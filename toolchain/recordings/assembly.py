@@ -107,20 +107,18 @@ class _Bins:
             times = np.concatenate(trains) * unit
             if not ((times >= start) & (times <= end)).any():
                 raise NdtcError(
-                    f"{name} has spikes from {times.min():g} to {times.max():g} s, and a clock from {start:g} "
-                    f"to {end:g} s; put both on one clock"
+                    f"{name} has spikes from {times.min():g} to {times.max():g} s, and a clock "
+                    f"from {start:g} to {end:g} s; put both on one clock"
                 )
         return [times[inside] for times, inside in (self.closed(train * unit) for train in trains)]
 
     def closed(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Times with the gaps between the file's bins taken out, and which were in no gap."""
+        """Times without the gaps between the file's bins, and which were in no gap."""
         ends = self.contents.ends_s
         if ends is None or self.own is None:
             return times, np.ones(times.shape, bool)
         if not (np.diff(ends) > 0).all():
-            raise NdtcError(
-                f"{self.name}: its bins' times should rise, or no other time can be placed"
-            )
+            raise NdtcError(f"{self.name}: its bins' times should rise; sort the rows by time")
         return close_gaps(times, ends, self.own)
 
     def trials(self) -> Trials | None:

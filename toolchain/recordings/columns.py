@@ -116,7 +116,7 @@ def _read_named_columns(table: Table, time: int | None, contents: Contents, name
         elif (
             has_axes
             or _is(OTHER_SIGNAL, label)
-            or (is_behaviour(signal) and (axis.isalpha() or len(signal) > 1))
+            or (is_behaviour(signal) and (axis in ("x", "y") or len(signal) > 1))
         ):
             others.append(column)
         else:

@@ -19,24 +19,30 @@ def fit(
     """A recording that gives no width has the decoder's. A caller's own array is never rescaled."""
     if recording.bin_s is None and bin_s is not None:
         recording = replace(recording, bin_s=bin_s)
-    width, wanted = recording.bin_s, bin_s or recording.bin_s
-    if width and wanted:
-        from_file, regroup = recording.layout != "array", whole_ratio(wanted, width) != 1
-        stored = (regroup or rates is not None) and from_file and holds_rates(recording)
-        given = stored if rates is None or not from_file else rates
-        if regroup or stored != given:
-            if stored:
-                recording = replace(recording, counts=np.rint(recording.counts * width))
-            if regroup:
-                recording = _rebin(recording, width, wanted)
-            if given and recording.is_counts:
-                recording = replace(recording, counts=(recording.counts / wanted).astype(np.float32))
-                recording = recording.noted("its counts are given as rates in Hz")
-            elif stored:
-                recording = recording.noted(
-                    f"its values are rates, in steps of {1 / width:g} Hz, and are given as counts"
-                )
+    if (width := recording.bin_s) is not None:
+        recording = _in_bins(recording, width, bin_s or width, rates)
     return recording if channels is None else match_channels(recording, channels)
+
+
+def _in_bins(recording: Recording, width: float, wanted: float, rates: bool | None) -> Recording:
+    regroup = whole_ratio(wanted, width) != 1
+    stored = (
+        holds_rates(recording) if recording.layout != "array" and (regroup or rates is not None) else None
+    )
+    given = stored if stored is None or rates is None else rates
+    if stored == given and not regroup:
+        return recording
+    if stored:
+        recording = replace(recording, counts=np.rint(recording.counts * width))
+    if regroup:
+        recording = _rebin(recording, width, wanted)
+    if given:
+        recording = replace(recording, counts=recording.counts / wanted)
+    if stored != given:
+        recording = recording.noted(
+            "its counts are given as Hz" if given else "its rates in Hz are given as counts"
+        )
+    return recording
 
 
 def holds_rates(recording: Recording) -> bool | None:

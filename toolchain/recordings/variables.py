@@ -178,7 +178,7 @@ def _lists_times(values: np.ndarray) -> bool:
     if values.ndim not in (1, 2) or len(values) < 30:
         return False
     columns = values.reshape(len(values), -1)
-    rising = (columns[1:] >= columns[:-1]).all(axis=0) & ((columns[1:] > columns[:-1]).mean(axis=0) > 0.5)
+    rising = (columns[1:] >= columns[:-1]).all(axis=0) & ((columns[1:] > columns[:-1]).mean(axis=0) > 0.2)
     return bool(rising.any() and rising.sum() >= len(rising) - 1)
 
 
