@@ -51,6 +51,7 @@ def checkpoint_bytes(model: nn.Module) -> bytes:
         "settings": model.settings,
         "bin_s": None if bin_s is None else float(bin_s),
         "channels": None if channels is None else [str(channel) for channel in channels],
+        "rates": getattr(model, "rates", None),
     }
     tensors = {key: value.detach().cpu().contiguous().clone() for key, value in model.state_dict().items()}
     record["sha256"] = _digest(record, tensors)
@@ -70,6 +71,7 @@ def load_decoder(path: PathLike) -> nn.Module:
     model.load_state_dict(tensors)
     model.bin_s = record.get("bin_s")  # type: ignore[assignment]
     model.channels = record.get("channels") and tuple(record["channels"])  # type: ignore[assignment]
+    model.rates = record.get("rates")  # type: ignore[assignment]
     return model.eval()
 
 

@@ -21,6 +21,7 @@ class RecordingDecoder(nn.Module, ABC):
         self.settings = settings
         self.bin_s: float | None = settings["bin_s"]
         self.channels: tuple[str, ...] | None = None
+        self.rates: bool | None = None  # whether it learnt from rates in Hz, where its data showed that
         self.register_buffer("output_scale", torch.ones(settings["outputs"]))
         self.register_buffer("output_offset", torch.zeros(settings["outputs"]))
 

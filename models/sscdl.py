@@ -79,5 +79,5 @@ class SSCDL(RecordingDecoder):
         settings: dict[str, Any] = self.settings | {"branch": branch}
         single = SSCDL(**settings)
         single.load_state_dict({name: self.state_dict()[name] for name in single.state_dict()})
-        single.channels = self.channels
+        single.channels, single.rates = self.channels, self.rates
         return single.eval()

@@ -56,7 +56,7 @@ class Decoder(Compiled):
 
     def checked_inputs(self, data: RecordingLike, saturate: bool = True) -> np.ndarray:
         """A recording in this decoder's bins and channels, as uint8 counts or float32 features."""
-        recording = load_recording(data, bin_s=self.bin_s, channels=self.channels)
+        recording = load_recording(data, bin_s=self.bin_s, channels=self.channels, rates=self.rates)
         values, expected = recording.counts, self.source.input.size
         if values.shape[1] != expected:
             hint = "; it should be time by channels" if len(values) == expected else ""

@@ -18,13 +18,16 @@ from ndtc.graph.interpreter import MAX_COUNT
 from ndtc.graph.spec import check
 from ndtc.passes import finish, simplify, stack
 from ndtc.passes.chain import chain
+from ndtc.passes.units import ModelUnits
 from ndtc.quantize import quantize
 from ndtc.recordings import Recording, RecordingLike, load_recording
+from ndtc.recordings.fitting import holds_rates
 from ndtc.recordings.loading import check_recording
 from ndtc.sources import Source, open_source
 
 SHARE_OF_LOSS = 0.9
 MILLISECONDS_FROM = 4  # a bin width this large was not meant as seconds, and would meet any deadline
+NIR_STEPS = (1e-4, 1)  # the dt that snnTorch and Sinabs give every NIR file, whatever its bins
 FRAMEWORKS = {"PyTorch": ("torch",), "ONNX": ("onnx", "onnxruntime"), "NIR": ("nir",)}
 
 
@@ -42,7 +45,7 @@ def _check_settings(tolerance: float, optimize: str, max_loss: float | None, dt:
 def _bin_width(source: Source, recording: Recording, dt: float | None) -> float | None:
     if source.bin_s and recording.bin_s and not math.isclose(source.bin_s, recording.bin_s, rel_tol=1e-6):
         raise NdtcError(
-            f"--bin is {recording.bin_s:g}, and the model was made for bins of {source.bin_s:g} s"
+            f"--bin or --dt is {recording.bin_s:g}, and the model was made for bins of {source.bin_s:g} s"
         )
     bin_s = source.bin_s or recording.bin_s or (None if source.kind == "NIR" else dt)
     if bin_s and bin_s >= MILLISECONDS_FROM:
@@ -87,6 +90,8 @@ def export(
     time_axis: int | None = None,
     window: int | None = None,
     behaviour: str | None = None,
+    input_units: str | None = None,
+    output_scale: float | None = None,
 ) -> Decoder:
     """Capture `model`, check it against its framework on `calib`, and quantize it to `tolerance`.
 
@@ -94,21 +99,27 @@ def export(
     an ONNX file or a NIR file. `calib` is a recording or its path. The rest are `ndtc export`'s options.
     """
     _check_settings(tolerance, optimize, max_loss, dt)
+    units = ModelUnits(input_units, output_scale)
     calling = {"step": step, "time_axis": time_axis, "window": window}
     if isinstance(model, str | os.PathLike):
         check_recording(calib)  # reading the model may import PyTorch, which takes seconds
     source = open_source(model, weights, dt, reset, calling)
     # Only --max-loss reads the calibration data's behaviour, and it can do without.
     trained_on = source.behaviour if max_loss else None
+    if bin_s is None and source.kind != "NIR" and dt not in NIR_STEPS:
+        bin_s = dt
+    rates = False if input_units else source.rates
     recording = load_recording(
-        calib, behaviour, bin_s or source.bin_s, source.channels, trained_on=trained_on
+        calib, behaviour, bin_s or source.bin_s, source.channels, trained_on=trained_on, rates=rates
     )
     bin_s = _bin_width(source, recording, dt)
     # Whole numbers that a byte cannot hold, such as rates in Hz, are features.
     counts = recording.is_counts and recording.counts.max() <= MAX_COUNT
     inputs = recording.counts.astype(np.uint8 if counts else np.float32, copy=False)
 
-    graph = _float_graph(source, recording, inputs, bin_s, preprocess)
+    graph = units.graph(
+        lambda own: _float_graph(source, recording, own, bin_s, preprocess), recording, inputs
+    )
     simplified = simplify(graph, np.count_nonzero(inputs) / inputs.size)
     if max_loss:
         from ndtc.compress import compress
@@ -130,11 +141,12 @@ def export(
             stacklevel=2,
         )
     settings = {"tolerance": tolerance, "optimize": optimize, "max_loss": max_loss, "preprocess": preprocess}
-    settings |= {"dt": dt, "reset": reset, **calling}
+    settings |= {"dt": dt, "reset": reset, **calling, **vars(units)}
     provenance = {
         **source.facts,
         "framework": source.kind,
         "behaviour": behaviour or source.behaviour,
+        "rates": holds_rates(recording),
         "calibration": {"steps": len(inputs), "sha256": hashlib.sha256(inputs.data).hexdigest()},
         "settings": settings,
         "versions": {

@@ -83,14 +83,14 @@ def mismatch(truth: ArrayLike, prediction: ArrayLike) -> str | None:
     reordered = float(explained.max(axis=1).sum()) if len(set(best)) == len(best) else 0
     if reordered > max(2 * in_order, LEAST_SHAPE):
         order = ", ".join(str(output + 1) for output in best)
-        return f"the outputs match the behaviour in another order: as {order}, and rescaled, R² is {reordered:.2f}"
+        return f"the outputs match the behaviour in another order, {order}: rescaled, R² is {reordered:.2f}"
     if in_order < LEAST_SHAPE or in_order - r2(truth, prediction) < max(0.1, in_order / 5):
         return None
     gain = np.trace(products) / power.sum()
     residual = r2(truth, gain * prediction)
-    found = f"the outputs match the behaviour in shape but not in scale: R² is {in_order:.2f} once each is rescaled"
+    found = f"the outputs match the behaviour in shape but not in scale: rescaled, R² is {in_order:.2f}"
     if in_order - residual > 0.1:
-        return f"{found} and shifted; was the model trained on z-scores, or on other --input-units?"
+        return f"{found} with a gain and an offset for each; was it trained on z-scores or on rates?"
     return (
         f"{found}, and the behaviour is {gain:.3g} times as large; "
         "if the model was trained in other units, export it with --input-units or --output-scale"

@@ -24,6 +24,7 @@ class Source:
     bin_s: float | None = None
     channels: tuple[str, ...] | None = None
     behaviour: str | None = None  # what it was trained to decode
+    rates: bool | None = None  # whether it was trained on rates in Hz, where that is known
 
 
 def _fingerprint(path: PathLike) -> dict[str, str]:
@@ -56,10 +57,10 @@ def _from_module(module: Any, calling: dict[str, Any], origin: dict[str, Any]) -
     }
     # A stranger's module may use these names for something else.
     ours = type(module).__module__.startswith("ndtc.models")
-    bin_s, channels, behaviour = (
-        getattr(module, name, None) if ours else None for name in ("bin_s", "channels", "behaviour")
+    bin_s, channels, behaviour, rates = (
+        getattr(module, name, None) if ours else None for name in ("bin_s", "channels", "behaviour", "rates")
     )
-    return Source("PyTorch", partial(capture, module, **calling), facts, bin_s, channels, behaviour)
+    return Source("PyTorch", partial(capture, module, **calling), facts, bin_s, channels, behaviour, rates)
 
 
 def open_source(

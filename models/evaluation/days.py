@@ -33,12 +33,14 @@ class Day:
         )
 
     def summary(self) -> dict[str, Any]:
+        scored = self.recording.mask
         return {
             "recording": self.recording.name,
             "behaviour": self.recording.behaviour_name,
             "target": self.target,
             "scored_bins": int(self.recording.mask.sum()),
             **self.scores(),
+            "mismatch": metrics.mismatch(self.recording.required_behaviour()[scored], self.decoded[scored]),
         }
 
 
@@ -60,9 +62,10 @@ def evaluate(
     if target and not compiled:
         raise NdtcError(f"--{next(iter(target))} needs a .ndtc file; export the checkpoint first")
     trained_on = decoder.provenance.get("behaviour") if compiled else getattr(decoder, "behaviour", None)
+    rates = getattr(decoder, "rates", None)
     # Every file is read before any is run, so that a bad one is refused at once.
     recordings = [
-        scorable(day, behaviour, decoder.bin_s, decoder.channels, all_bins, trained_on) for day in days
+        scorable(day, behaviour, decoder.bin_s, decoder.channels, all_bins, trained_on, rates) for day in days
     ]
     if compiled:
         return [_on_target(decoder, recording, target) for recording in recordings]
@@ -81,9 +84,10 @@ def scorable(
     channels: Sequence[str] | None,
     all_bins: bool = False,
     trained_on: str | None = None,
+    rates: bool | None = None,
 ) -> Recording:
     """A day in a decoder's bins and channels, which has something to score."""
-    recording = load_recording(day, behaviour, bin_s, channels, trained_on=trained_on)
+    recording = load_recording(day, behaviour, bin_s, channels, trained_on=trained_on, rates=rates)
     if note := recording.lacking(trained_on):
         raise NdtcError(f"{recording.name}: {note}")
     if all_bins:

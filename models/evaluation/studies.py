@@ -21,6 +21,7 @@ from ndtc.models.training.sscdl import PAPER_RECIPE
 from ndtc.output_folder import OutputFolder, write_folder
 from ndtc.progress import progress
 from ndtc.recordings import Recording, RecordingLike
+from ndtc.recordings.fitting import holds_rates
 
 # The paper masks 0 to 64 of 96 channels.
 SWEPT_SHARES = (0, 1 / 12, 1 / 6, 1 / 4, 1 / 3, 1 / 2, 2 / 3)
@@ -123,8 +124,11 @@ def study(
     full = choose_recipe("sscdl", recipe, offline=offline)
     assert isinstance(full, SSCDLRecipe)
     training = scorable(data, behaviour, bin_s, None)
+    rates = holds_rates(training)
     tests = [
-        scorable(day, behaviour, training.bin_s, training.channels, trained_on=training.behaviour_name)
+        scorable(
+            day, behaviour, training.bin_s, training.channels, trained_on=training.behaviour_name, rates=rates
+        )
         for day in days
     ]
     for day in tests:

@@ -27,7 +27,13 @@ def days_table(rows: Sequence[Mapping[str, Any]]) -> str:
     for row in rows:
         named = [row["decoder"], row["target"], Path(row["recording"]).name, row["behaviour"] or ABSENT]
         labels.append([*named, f"{row['scored_bins']:,}"])
-    return table((a + b for a, b in zip(labels, _score_columns(rows), strict=True)), left=4)
+    scores = table((a + b for a, b in zip(labels, _score_columns(rows), strict=True)), left=4)
+    remarks = (
+        f"{row['decoder']} on {Path(row['recording']).name}: {row['mismatch']}"
+        for row in rows
+        if row["mismatch"]
+    )
+    return "\n".join([scores, *remarks])
 
 
 def study_table(rows: Sequence[Mapping[str, Any]]) -> str:

@@ -16,6 +16,7 @@ from ndtc.models.training.egru import EGRURecipe
 from ndtc.models.training.sscdl import PAPER_RECIPE, SSCDLRecipe
 from ndtc.progress import progress
 from ndtc.recordings import Recording, RecordingLike, load_recording
+from ndtc.recordings.fitting import holds_rates
 
 Recipe = SSCDLRecipe | EGRURecipe
 RECIPES: dict[tuple[str, str | None], Recipe] = {
@@ -48,7 +49,7 @@ def fit(
     if output is not None:
         with protecting(named_files([recording])):
             check_outputs([output])
-    best = None
+    best, rates = None, holds_rates(recording)
     with repeatable(seed):
         # A recipe yields at every iteration: now and then its decoder as it stands, otherwise None.
         for latest in recipe.train(recording):
@@ -56,6 +57,7 @@ def fit(
             if latest and all(map(math.isfinite, latest.rank)) and (not best or latest.rank > best.rank):
                 best = copy.deepcopy(latest)
                 best.model.eval().settings["behaviour"] = recording.behaviour_name
+                best.model.rates = rates
                 if output is not None:
                     save_decoder(best.model, output)
     if best is None:

@@ -26,6 +26,22 @@ def test_speed_and_angle():
     assert metrics.angle_error(truth, prediction) == pytest.approx((0 + 45 + 90) / 3)
 
 
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        (lambda y: y / 250, "the behaviour is 250 times as large"),
+        (lambda y: y * 20, "the behaviour is 0.05 times as large"),
+        (lambda y: y * [1, -3] + 5, "a gain and an offset for each"),
+        (lambda y: y[:, ::-1], "another order, 2, 1"),
+    ],
+)
+def test_outputs_of_the_right_shape_are_told_from_wrong_ones(change, said):
+    truth, noise = np.random.default_rng(0).normal(size=(2, 500, 2))
+    assert said in metrics.mismatch(truth, change(truth))
+    for honest in (truth, (truth + noise) / 2, noise, np.zeros_like(truth)):
+        assert metrics.mismatch(truth, honest) is None
+
+
 def test_shapes_never_broadcast():
     with pytest.raises(NdtcError, match="shape"):
         metrics.r2(np.ones((5, 2)), np.ones((5, 1)))

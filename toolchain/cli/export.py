@@ -52,9 +52,7 @@ def summary(decoder: "Decoder") -> str:
     metavar="S",
     help="The model's bin width, if it is not DATA's own.",
 )
-@click.option(
-    "--dt", type=float, metavar="S", help="The step in seconds, for NIR or where DATA has no bin width."
-)
+@click.option("--dt", type=float, metavar="S", help="A NIR file's step in seconds; otherwise as --bin.")
 @click.option(
     "--reset",
     type=click.Choice(["zero", "subtract"], case_sensitive=False),
@@ -78,6 +76,14 @@ def summary(decoder: "Decoder") -> str:
     "--max-loss", type=float, metavar="R2", help="Look for a cheaper decoder that loses at most this much R²."
 )
 @behaviour_option
+@click.option(
+    "--input-units",
+    type=click.Choice(["counts", "hz", "binary"], case_sensitive=False),
+    help="What the model was trained on: spike counts, rates, or 0 and 1. The decoder still takes counts.",
+)
+@click.option(
+    "--output-scale", type=float, metavar="K", help="Multiply the model's outputs into the behaviour's units."
+)
 @click.option(
     "--preprocess", is_flag=True, help="Put the on-device smoothing and running z-score before the model."
 )

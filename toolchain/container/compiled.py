@@ -29,6 +29,11 @@ class Compiled:
         return self.quantized.input.dtype == "int32"
 
     @property
+    def rates(self) -> bool | None:
+        """Whether it takes rates in Hz and not counts, where its calibration data showed that."""
+        return self.provenance.get("rates")
+
+    @property
     def dt(self) -> float | None:
         """The step in seconds by which a NIR file states time constants."""
         return self.provenance.get("settings", {}).get("dt") or self.bin_s

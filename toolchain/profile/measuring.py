@@ -66,6 +66,7 @@ def profile(
             "bins": int(scored.sum()),
             **metrics.scores(truth[scored], outputs[scored]),
             "float": metrics.scores(truth[scored], interpreted.float_outputs[scored]),
+            "mismatch": metrics.mismatch(truth[scored], interpreted.float_outputs[scored]),
         }
     read = decoder.made_from | decoder.loaded_from | named_files([data, target])
     return Profile(
@@ -76,7 +77,9 @@ def profile(
 def recording_for(decoder: "Decoder", data: RecordingLike, behaviour: str | None) -> Recording:
     """`data` in the decoder's bins and channels and, by default, with the behaviour it was trained on."""
     trained_on = decoder.provenance.get("behaviour")
-    recording = load_recording(data, behaviour, decoder.bin_s, decoder.channels, trained_on=trained_on)
+    recording = load_recording(
+        data, behaviour, decoder.bin_s, decoder.channels, trained_on=trained_on, rates=decoder.rates
+    )
     note = recording.lacking(trained_on)
     return (
         replace(recording, notes=(*recording.notes, note))

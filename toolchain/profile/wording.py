@@ -63,6 +63,7 @@ def _accuracy(figures: Figures) -> Verdict:
         reason += f"; largest error {number(fidelity['max_error'], 3)}"
     if task:
         reason += f"; task R² {task['r2']:.4f}, float {task['float']['r2']:.4f}"
+        reason += f"; {task['mismatch']}" if task["mismatch"] else ""
     return Verdict("Accuracy", "kept" if fidelity["kept"] else "REDUCED", fidelity["kept"], reason)
 
 
