@@ -90,7 +90,7 @@ def mismatch(truth: ArrayLike, prediction: ArrayLike) -> str | None:
     residual = r2(truth, gain * prediction)
     found = f"the outputs match the behaviour in shape but not in scale: rescaled, R² is {in_order:.2f}"
     if in_order - residual > 0.1:
-        return f"{found} with a gain and an offset for each; was it trained on z-scores or on rates?"
+        return f"{found} with a gain and an offset for each; check --input-units and any z-scoring"
     return (
         f"{found}, and the behaviour is {gain:.3g} times as large; "
         "if the model was trained in other units, export it with --input-units or --output-scale"

@@ -20,6 +20,7 @@ def table(folder, header, *columns):
     [
         ("Time (ms)", 1e3),
         ("time_us", 1e6),
+        ("millis", 1e3),
         ("t [µs]", 1e6),
         ("timestampNs", 1e9),
         ("time in minutes", 1 / 60),

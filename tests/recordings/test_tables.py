@@ -98,10 +98,12 @@ def test_a_list_of_spikes(csv):
         ("\n".join([HEADER, *ROWS[::-1]]), "sort the rows"),
         ("a,b,c\n#DIV/0!,2,3\n4,5,6\n", "line 2, column 1"),
         ("a,b,c\n1,2,3\n4,five,6\n", "line 3, column 2"),
+        ("time,unit\nabout 0.1,2\n0.2,1\n0.3,2\n0.4,1\n", "line 2, column 1"),
+        ("sample,unit\n300,2\n750,1\n810,2\n", "a row for each spike"),
         (HEADER, "no rows of numbers"),
         ("a\0,\0b\0", "UTF-8"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_what_is_doubtful_is_refused_with_its_cause(csv, text, message):
     with pytest.raises(NdtcError, match=message):

@@ -19,7 +19,7 @@ _SECONDS = {
     "samples?|ticks?|frames?": math.nan,
 }
 _UNIT = f"(?:in)?(?P<unit>{'|'.join(_SECONDS)})"
-TIME = f"(?:bin|spike)?(?:timestamps?|timeframe|times?|t)(?:{_UNIT})?"
+TIME = f"(?:bin|spike|elapsed)?(?:timestamps?|timeframe|times?|t|(?=sec|milli|micro|ms$))(?:{_UNIT})?"
 BIN_WIDTH = f"(?:bin(?:width|size|length|len)|dt|bin(?=.))(?:{_UNIT})?"
 # Above this, a step with no unit is as likely to count an amplifier's samples as milliseconds.
 WIDEST_MS = 250

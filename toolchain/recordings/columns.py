@@ -124,6 +124,11 @@ def _read_named_columns(table: Table, time: int | None, contents: Contents, name
     if time is not None:
         _read_times(table, time, table.with_unit(time), contents, name)
     channels = _channels_among(unknown, header, _holds_counts(values))
+    if listed := [header[column] for column in channels if _is(SPIKE_UNITS[0], header[column])]:
+        raise NdtcError(
+            f"{name}: column {listed[0]!r} suggests a row for each spike; "
+            "give just the columns time and unit, or a column for each channel"
+        )
     if left := sorted(set(unknown) - set(channels)):
         contents.notes.append(
             f"not channels, by name or by value: {', '.join(header[each] for each in left[:8])}"

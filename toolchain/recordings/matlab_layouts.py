@@ -1,6 +1,6 @@
 """What labs keep in MATLAB files: the Miller lab's xds and binnedData, the Sabes lab's, or a matrix."""
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -88,7 +88,7 @@ def _read_xds(xds: Variables) -> Contents:
     if xds.filled("spike_counts"):
         contents.counts = _whole_counts(xds.rows("spike_counts", len(times)), 1, contents.notes)
     if xds.filled("spikes"):
-        contents.spikes = partial(_cell, xds, "spikes")
+        contents.spikes = cache(partial(_cell, xds, "spikes"))
     if xds.filled("unit_names"):
         contents.channels = xds.texts("unit_names")
     set_bins(contents, times - period * _stamped_at(contents, times, period), period, what)

@@ -190,11 +190,11 @@ class _Reader:
         clock = self.acquired[H1_POSITIONS] if self.is_h1 else flags if key is None else series[key][0]
         stamps, at_start = self._times(clock), key in STAMPED_AT_START
         ends = stamps + FALCON_BIN_S if at_start else stamps
-        if self.is_h1:
-            steps = (
-                stamps - stamps[0] if "eval_mask" in self.acquired else np.arange(len(ends)) * FALCON_BIN_S
+        if self.is_h1 and "timestamps" not in clock:  # its loader reads the start from `offset`
+            rate = (
+                float(clock["starting_time"].attrs["rate"]) if "eval_mask" in self.acquired else FALCON_BIN_S
             )
-            ends = float(clock["data"].attrs.get("offset", 0)) + steps
+            ends = float(clock["data"].attrs.get("offset", 0)) + np.arange(len(ends)) * min(rate, 1 / rate)
         if len(ends) > 1 and not np.isclose(step := np.median(np.diff(ends)), FALCON_BIN_S, 0.01):
             raise NdtcError(f"{self.name}: {clock.name} rises by {step:g} s, and FALCON's bins are 0.02 s")
         contents.bin_s, contents.ends_s = FALCON_BIN_S, ends

@@ -152,6 +152,9 @@ class _Parser:
             named = [cell for cell in cells if cell]
             is_header = self.header is None and index + 1 < len(sample) and _numbers_its_columns(cells)
             is_data = _numeric(cells) == len(named) or _numeric(cells) > max(numeric / 2, 1)
+            # With two columns, a first row that has one bad cell is no second header.
+            under_header = self.header is not None and len(self.header) == len(cells) == self.width == 2
+            is_data |= under_header and _numeric(cells) == 1 and not _numeric(self.header or [])
             if is_data and not is_header and not comment:
                 return index
             if self.header is not None and self._is_units(named):
