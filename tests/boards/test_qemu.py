@@ -6,12 +6,15 @@ import select
 import socket
 import threading
 from contextlib import contextmanager, suppress
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import serial
 from board_decoders import case, same_bits
 from click.testing import CliRunner
 from qemu_board import qemu
+from serial import rfc2217
 
 from ndtc.cli import cli
 from ndtc.errors import NdtcError
@@ -118,6 +121,27 @@ def test_one_bad_byte_in_a_hundred_changes_no_output():
     assert trace.details["resent_frames"] > 50 and trace.cycles is None
 
 
+def test_a_board_behind_an_rfc2217_server():
+    def serve():
+        with suppress(OSError), listener.accept()[0] as host, connect(port) as board:
+            manager = rfc2217.PortManager(
+                serial.serial_for_url("loop://"), SimpleNamespace(write=host.sendall)
+            )
+            while data := (ready := select.select([host, board], [], [])[0][0]).recv(4096):
+                if ready is host:
+                    board.sendall(b"".join(manager.filter(data)))
+                else:
+                    host.sendall(b"".join(manager.escape(data)))
+
+    example = case("demo")
+    with booted(example.decoder, "stm32f405") as port, socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        url = f"rfc2217://127.0.0.1:{listener.getsockname()[1]}"
+        assert same_bits(
+            example.decoder.run(example.inputs[:10], "stm32f405", port=url), example.expected[:10]
+        )
+
+
 def test_a_hopeless_line_is_an_error(monkeypatch):
     monkeypatch.setattr(serial_link, "PATIENCE_S", 1.0)
     decoder = case("demo").decoder
@@ -153,6 +177,7 @@ def test_another_decoder_or_board_is_refused_and_a_lost_one_is_noticed():
         with pytest.raises(NdtcError, match="is a cortex-m0 at 16 MHz, but stm32f405"):
             SerialRunner(example.decoder, "stm32f405", port)
         runner = SerialRunner(example.decoder, "cortex-m4", port)
+        assert (runner.board.core, runner.board.clock_hz) == ("cortex-m0", 16_000_000)
     with runner, pytest.raises(NdtcError, match="lost the board"):
         runner.step(example.inputs[0])
 
@@ -164,6 +189,8 @@ def test_a_port_with_no_board_is_an_error(monkeypatch, tmp_path):
             (f"socket://127.0.0.1:{silent.getsockname()[1]}", "did not answer"),
             ("loop://", "no whole answer"),
             (str(tmp_path / "ttyNone"), "cannot open the port"),
+            ("rfc2217://", "cannot open the port"),
+            ("hwgrep://(", "cannot open the port"),
             ("unheard-of://", "cannot open the port"),
         ]:
             with pytest.raises(NdtcError, match=message):

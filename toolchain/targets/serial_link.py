@@ -1,6 +1,7 @@
 """Requests and answers over a serial line that may damage or lose bytes. See docs/serial-protocol.md."""
 
 import os
+import re
 import secrets
 import socket
 import struct
@@ -9,6 +10,7 @@ import zlib
 from enum import IntEnum
 
 import serial
+from serial import rfc2217
 from serial.urlhandler import protocol_socket
 
 from ndtc.errors import NdtcError
@@ -71,10 +73,12 @@ class Link:
         self._sequence = secrets.randbits(32)
         self._bytes_heard = 0
         try:
-            self._port = serial.serial_for_url(
-                url, baudrate=baud, timeout=POLL_S, write_timeout=PATIENCE_S, exclusive=True
-            )
-        except (OSError, ValueError) as error:
+            self._port = serial.serial_for_url(url, baud, timeout=POLL_S, exclusive=True, do_not_open=True)
+            # An RFC 2217 port refuses this setting. Its socket has a time limit of its own.
+            if not isinstance(self._port, rfc2217.Serial):
+                self._port.write_timeout = PATIENCE_S
+            self._port.open()
+        except (OSError, ValueError, NotImplementedError, re.error) as error:
             raise NdtcError(
                 f"cannot open the port {url}: {error}; give a device such as /dev/ttyACM0 or COM3, "
                 "or a URL such as socket://localhost:5555"
