@@ -13,6 +13,8 @@ import numpy as np
 from ndtc.spinnaker2.pe import EmulatedPE
 from ndtc.spinnaker2.stock import read_network, simulate
 
+FREE_SRAM = 67_328
+
 
 class PEConfig:
     def __init__(self, pe, name, mem_file):
@@ -26,11 +28,13 @@ class PEConfig:
 
 
 class Population:
-    def __init__(self, size, neuron_model, params, name, record=()):
+    def __init__(self, size, neuron_model, params, name, record=(), record_on_dram=False):
+        self.record_on_dram, self.atoms = record_on_dram, 256
         self.neuron_model, self.params, self.name, self.record = neuron_model, params, name, record
 
     def set_max_atoms_per_core(self, n):
         assert 1 <= n <= 256
+        self.atoms = n
 
     def get_spikes(self):
         assert "spikes" in self.record
@@ -69,6 +73,15 @@ def _run_stock(net, steps):
     sink.spikes, sink.voltages = simulate(net.stock, spikes)
 
 
+def _check_memory(net, steps):
+    source, sink = net.populations[0], net.populations[-1]
+    totals = [len(times) for times in source.params.values()]
+    inputs = np.add.reduceat(totals, np.arange(0, len(totals), source.atoms)).max()
+    recorded = 0 if sink.record_on_dram else steps * (1 + len(net.stock.output.offset))
+    if 4 * max(inputs, recorded) > FREE_SRAM:
+        raise MemoryError("a region is too large")
+
+
 def _run_custom(model, time_steps):
     assert (model.get_app_path() / "CMakeLists.txt").is_file()
     config = model().pe_config(None, None, None, False)
@@ -82,7 +95,7 @@ def _run_custom(model, time_steps):
 
 
 def install(monkeypatch):
-    """Returns the list of addresses at which a board is opened."""
+    """Returns what each board was opened with: an address, or all else."""
     addresses, models = [], {}
 
     class Backend:
@@ -92,16 +105,26 @@ def install(monkeypatch):
             else:
                 _run_custom(models[net.populations[0].neuron_model], time_steps)
 
-    def chip(*, eth_ip):
-        addresses.append(eth_ip)
-        return Backend()
+    class Hardware(Backend):
+        def run(self, net, time_steps, sys_tick_in_s=1e-3):
+            if net.stock:
+                _check_memory(net, time_steps)
+            super().run(net, time_steps, sys_tick_in_s)
+
+    def chip(*, eth_ip=None, machine_name=None):
+        addresses.append(eth_ip or machine_name)
+        return Hardware()
+
+    def large_board(*, eth_ip=None, machine_name=None, board_id=None):
+        addresses.append((48, eth_ip or machine_name, board_id))
+        return Hardware()
 
     def register_custom_model(*, model_class):
         models[model_class.app_name] = model_class
 
     modules = {
         "": {},
-        ".hardware": {"SpiNNaker2Chip": chip},
+        ".hardware": {"SpiNNaker2Chip": chip, "SpiNNcloud48NodeBoard": large_board},
         ".brian2_sim": {"Brian2Backend": Backend},
         ".snn": {"Population": Population, "Network": Network},
         ".configuration": {"PEConfig": PEConfig, "MemoryRegion": lambda address, words: (address, words)},

@@ -18,8 +18,8 @@
 #ifndef NDTC_START_IRQ /* that of FT_INT_0_Handler */
 #define NDTC_START_IRQ 23
 #endif
-#ifndef NDTC_UNMASK_START /* the SDK's programs call set_mask_feedthrough_irq here */
-#define NDTC_UNMASK_START() ((void)0)
+#ifndef QUADPE_REGFILE_BASE
+#define QUADPE_REGFILE_BASE 0xF2000000u
 #endif
 #define NDTC_IRQS 45
 
@@ -28,6 +28,15 @@
 #define TIMER_CLEAR REGISTER(TIMER1_BASE + 0x0C)
 #define TIMER_RAW_STATUS REGISTER(TIMER1_BASE + 0x10)
 #define TIMER_PERIODIC 0xE2u
+
+/* The start interrupt is masked for each PE in its quad, ahead of the NVIC. The SDK's programs lift that
+ * with set_mask_feedthrough_irq(x, y, pe, bits), whose source we have not seen. We infer that it
+ * writes irq_ft[pe], the quad's only register for these interrupts. */
+#define PE_ID (REGISTER(COMMS_BASE + 0xF8) & 0xFFu) /* the quad, then two bits for the PE */
+#define QUAD_IRQ_FT(id) REGISTER(QUADPE_REGFILE_BASE + ((id) >> 2 << 19) + 0x40 + 4 * ((id) & 3))
+#ifndef NDTC_UNMASK_START
+#define NDTC_UNMASK_START() (QUAD_IRQ_FT(PE_ID) |= 1u)
+#endif
 
 /* The rest serves several PEs, and runs on the emulator alone: how to ask for a multicast packet with a
  * payload, and how to set up the hardware that queues packets in SRAM, is not published. */

@@ -70,7 +70,9 @@ def register(manifest: dict[str, Any], exchange: Exchange) -> None:
     models.register_custom_model(model_class=Decoder)
 
 
-def run(inputs: np.ndarray, address: str, mem: str | None = None, tick_s: float | None = None) -> np.ndarray:
+def run(
+    inputs: np.ndarray, board: vendor.Board, mem: str | None = None, tick_s: float | None = None
+) -> np.ndarray:
     """The outputs, time by outputs. The recording goes in chunks, and the state comes back between them."""
     manifest = json.loads((CHIP / "manifest.json").read_text())
     (entry,), rows = manifest["pes"], manifest["rows"]
@@ -91,7 +93,7 @@ def run(inputs: np.ndarray, address: str, mem: str | None = None, tick_s: float 
         exchange.results = {}
         network = snn.Network(APP)
         network.add(snn.Population(1, APP, params={}, name=APP, record=entry["read_back"]))
-        vendor.board(address).run(network, time_steps=len(chunk), sys_tick_in_s=period / 1e6)
+        board.open().run(network, time_steps=len(chunk), sys_tick_in_s=period / 1e6)
         if exchange.results.keys() != set(entry["read_back"]):
             raise vendor.RunError("py-spinnaker2 handed back no regions; see register() in run_decoder.py")
         done, steps, missed_here, _ = exchange.results["status"].tolist()
@@ -109,7 +111,7 @@ def run(inputs: np.ndarray, address: str, mem: str | None = None, tick_s: float 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--address", required=True, help="your board's IP address")
+    vendor.board_options(parser)
     parser.add_argument("--mem", help="an s2app.mem that you built, in place of ndtc's image")
     parser.add_argument("--tick-s", type=float, help="seconds a step, in place of the bin width")
-    vendor.main(parser, run)
+    vendor.main(parser, run, CHIP / "manifest.json")

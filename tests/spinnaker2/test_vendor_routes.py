@@ -5,7 +5,9 @@ import runpy
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
+import h5py
 import nir
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from board_decoders import case, same_bits
 from chip_decoders import braille, small_snn, spikes
 from click.testing import CliRunner
 
+import ndtc
 from ndtc.cli import cli
 from ndtc.errors import NdtcError
 from ndtc.spinnaker2.stock import predict_stock, read_network, simulate
@@ -70,6 +73,48 @@ def test_the_stock_script_gives_what_was_predicted(name, data, script, tmp_path,
     np.testing.assert_allclose(outputs, prediction.outputs, atol=1e-4)
 
 
+def test_a_stock_run_may_outlast_a_pes_sram(script, tmp_path, monkeypatch):
+    small_snn().decoder.deploy(tmp_path, "spinnaker2")
+    inputs = spikes(17_000, 23, 0.2)
+    stand_in_spinnaker2.install(monkeypatch)
+    assert script("stock/run_stock.py", inputs, "--address", ADDRESS)[-100:].any()
+    with pytest.raises(SystemExit, match="17002 steps do not fit"):
+        script("stock/run_stock.py", np.ones_like(inputs), "--address", ADDRESS)
+
+
+def test_the_stock_file_has_only_what_nir_1_0_4_reads_even_for_another_reset_level(tmp_path):
+    ones = np.ones(8)
+    lif = nir.LIF(tau=4e-3 * ones, r=4 * ones, v_leak=0 * ones, v_threshold=ones, v_reset=0.5 * ones)
+    weights = np.random.default_rng(0).uniform(0, 0.2, (8, 23))
+    nir.write(tmp_path / "m.nir", nir.NIRGraph.from_list(nir.Linear(weights), lif))
+    inputs = spikes(400, 23, 0.2)
+    decoder = ndtc.export(tmp_path / "m.nir", inputs, dt=1e-3, reset="zero")
+    decoder.deploy(tmp_path, "spinnaker2")
+    with h5py.File(tmp_path / "stock" / "network.nir") as file:
+        fields = {field for node in file["node/nodes"].values() for field in node}
+    assert fields <= {"type", "shape", "weight", "bias", "tau", "r", "v_leak", "v_threshold"}
+    assert predict_stock(decoder, inputs).effects["threshold"]["worst_r2"] > 0.9
+
+
+@pytest.mark.parametrize("path", ["custom_model/run_decoder.py", "stock/run_stock.py"])
+def test_the_scripts_open_a_48_chip_board_and_spare_their_input(path, script, tmp_path, monkeypatch):
+    decoder, inputs = replace(small_snn().decoder, bin_s=0.004), small_snn().inputs[:20]
+    decoder.deploy(tmp_path, "spinnaker2")
+    opened = stand_in_spinnaker2.install(monkeypatch)
+    script(path, inputs, "--machine", "frame", "--chips", "48", "--board-id", "0")
+    np.savez(tmp_path / "wide.npz", counts=inputs, bin_s=0.05)
+    (tmp_path / "y.npy").chmod(0o444)
+    for options, message in [
+        (["-o", tmp_path / "x"], "also an input"),
+        ([], "read-only"),
+        (["--input", tmp_path / "wide.npz"], "bins of 0.05 s"),
+        (["-o", tmp_path / "z.npy", "--board-id", 1], "needs --machine"),
+    ]:
+        with pytest.raises(SystemExit, match=message):
+            script(path, inputs, "--address", ADDRESS, *map(str, options))
+    assert opened == [(48, "frame", 0)]
+
+
 def test_the_command_prints_each_effect_and_other_decoders_are_told_why_not(tmp_path):
     example = small_snn()
     example.decoder.save(tmp_path / "d.ndtc")
@@ -103,6 +148,11 @@ def test_the_c_folder_builds_with_gcc_to_the_same_bits(script, tmp_path, monkeyp
     stand_in_spinnaker2.install(monkeypatch)
     options = ["--address", ADDRESS, "--mem", str(build / "s2app.mem")]
     assert same_bits(script("custom_model/run_decoder.py", example.inputs, *options), example.expected)
+    program = tmp_path / "custom_model" / "ndtc_decoder" / "pe.c"
+    program.write_text(program.read_text().replace("NDTC_UNMASK_START();", ""))
+    subprocess.run(["cmake", "--build", build, "--clean-first"], check=True)
+    with pytest.raises(NdtcError, match="leaves the start interrupt masked"):
+        script("custom_model/run_decoder.py", example.inputs, *options)
 
 
 @pytest.mark.parametrize("path", ["custom_model/run_decoder.py", "stock/run_stock.py"])

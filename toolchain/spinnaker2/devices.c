@@ -3,13 +3,13 @@
 #include <stdint.h>
 
 enum { TIMER_LOAD = 0x00, TIMER_CONTROL = 0x08, TIMER_RAW_STATUS = 0x10 };
-enum { COMMS_PAYLOAD = 0x10, COMMS_KEY = 0x14, COMMS_TCTL = 0x7C };
+enum { COMMS_PAYLOAD = 0x10, COMMS_KEY = 0x14, COMMS_TCTL = 0x7C, COMMS_ID = 0xF8 };
 
 typedef struct {
     const int64_t *cycles, *entered;
     int64_t until_tick; /* from the start of the running handler */
     uint32_t *packets;  /* key, payload, and cycles since that start */
-    uint32_t sent, room, payload, timer_load, timer_control;
+    uint32_t sent, room, payload, timer_load, timer_control, id;
 } devices;
 
 #define ACCESS void *engine __attribute__((unused)), uint64_t offset, unsigned size __attribute__((unused))
@@ -25,8 +25,9 @@ void timer_write(ACCESS, uint64_t value, devices *pe)
     if (offset == TIMER_CONTROL) pe->timer_control = (uint32_t)value;
 }
 
-uint64_t comms_read(ACCESS, devices *pe __attribute__((unused)))
+uint64_t comms_read(ACCESS, devices *pe)
 {
+    if (offset == COMMS_ID) return pe->id;
     return offset == COMMS_TCTL ? 0x80000000u : 0;
 }
 

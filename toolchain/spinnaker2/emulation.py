@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ndtc.errors import NdtcError
-from ndtc.spinnaker2.chip import CHIP, INDEX_BITS
+from ndtc.spinnaker2.chip import CHIP, INDEX_BITS, Seat
 from ndtc.spinnaker2.manifest import FORMAT, MANIFEST
 from ndtc.spinnaker2.pe import PACKET_IRQ, TIMER_IRQ, EmulatedPE
 from ndtc.targets.runner import Advance, Runner, Trace
@@ -23,7 +23,9 @@ class _Seated:
 
     def __init__(self, entry: dict[str, Any], manifest: dict[str, Any], read: Callable[[str], bytes]) -> None:
         self.entry, rows = entry, manifest["rows"]
-        self.pe = EmulatedPE(read(entry["mem"]).decode(), entry["mem"])
+        self.pe = EmulatedPE(
+            read(entry["mem"]).decode(), entry["mem"], Seat(entry["quad"][0], entry["quad"][1], entry["pe"])
+        )
         settings = np.array([manifest["timer_period"], ENDLESS, rows, False], "<u4")
         self.writes = [(load["address"], read(load["file"])) for load in entry["load"]]
         self.writes.append((entry["regions"]["settings"]["address"], settings.tobytes()))

@@ -85,6 +85,8 @@ def chip_files(compiled: Compiled, images: list[Image]) -> dict[str, bytes]:
         "format": FORMAT,
         "decoder": compiled.digest,
         "inputs": graph.input.size,
+        "bin_s": compiled.bin_s,
+        "channels": compiled.channels,
         "input_type": "uint8" if compiled.takes_counts else "float32",
         "outputs": graph.output.size,
         "timer_period": max(1, round((compiled.bin_s or DEFAULT_TICK_S) * CHIP.timer_hz)),

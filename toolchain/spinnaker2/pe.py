@@ -10,12 +10,14 @@ import numpy as np
 from ndtc.build.native import load_native
 from ndtc.emulator import Machine, Program, Region
 from ndtc.errors import NdtcError
-from ndtc.spinnaker2.chip import CHIP, CORE
+from ndtc.spinnaker2.chip import CHIP, CORE, SEATS, Seat
 from ndtc.spinnaker2.manifest import from_mem
 
 # As in `chip.h`.
 TIMER_BASE, COMMS_BASE = 0xE100_0000, 0xE200_0000
 TIMER_IRQ, PACKET_IRQ, START_IRQ = 0, 6, 23
+QUAD_REGISTERS, QUAD_STRIDE, IRQ_FT = 0xF200_0000, 1 << 19, 0x40
+NVIC_ISER = 0xE000_E100
 SYSTEM_CONTROL = Region(0xE000_E000, 0x1000)
 EXIT_VALUE, RAN_WELL = CHIP.code_bytes, 0xCAFEBABE
 # No step sends more values than a PE has bytes.
@@ -28,6 +30,7 @@ class _Devices(ctypes.Structure):
         ("until_tick", ctypes.c_int64),
         ("packets", ctypes.c_void_p),
         *((name, ctypes.c_uint32) for name in ("sent", "room", "payload", "timer_load", "timer_control")),
+        ("id", ctypes.c_uint32),
     )
 
 
@@ -38,15 +41,19 @@ def _library() -> ctypes.CDLL:
 
 
 class EmulatedPE:
-    def __init__(self, mem: str, name: str) -> None:
+    def __init__(self, mem: str, name: str, seat: Seat = SEATS[0]) -> None:
         program = Program(from_mem(mem), name=name)
         data = Region(CHIP.code_bytes, CHIP.sram_bytes - CHIP.code_bytes)
         self._vectors = np.frombuffer(program.read(0, 4 * (17 + START_IRQ)), "<u4").tolist()
-        regions = [Region(0, CHIP.code_bytes, False), data, SYSTEM_CONTROL]
+        quad = seat.x << 3 | seat.y
+        registers = Region(QUAD_REGISTERS + quad * QUAD_STRIDE, 0x400)
+        self._start_mask = registers.origin + IRQ_FT + 4 * seat.pe
+        regions = [Region(0, CHIP.code_bytes, False), data, SYSTEM_CONTROL, registers]
         self.name, self.machine = name, Machine(program, CORE, regions, self._vectors[0], data.origin)
         self.period = 0  # of the timer, in cycles
         self._outbox = np.empty((MOST_PACKETS, 3), np.uint32)
         self.devices = _Devices(*self.machine.clock, 0, self._outbox.ctypes.data, 0, MOST_PACKETS)
+        self.devices.id = quad << 2 | seat.pe
         native, context = _library(), ctypes.byref(self.devices)
         self.machine.map_device(TIMER_BASE, 0x1000, native.timer_read, native.timer_write, context)
         self.machine.map_device(COMMS_BASE, 0x1000, native.comms_read, native.comms_write, context)
@@ -56,10 +63,15 @@ class EmulatedPE:
         for address, data in writes:
             self.machine.write(address, data)
         self.machine.run_until_asleep(self._vectors[1])
-        if self.machine.view(EXIT_VALUE, 4).view("<u4")[0] != RAN_WELL:
+        if self._word(EXIT_VALUE) != RAN_WELL:
             raise NdtcError(f"{self.name} rejects its table of regions; deploy the decoder again")
+        if not self._word(self._start_mask) & self._word(NVIC_ISER) >> START_IRQ & 1:
+            raise NdtcError(f"{self.name} leaves the start interrupt masked; deploy the decoder again")
         self.interrupt(START_IRQ, 0)
         self.period = self.devices.timer_load * CHIP.clock_hz // CHIP.timer_hz
+
+    def _word(self, address: int) -> int:
+        return int.from_bytes(self.machine.read(address, 4), "little")
 
     def interrupt(self, irq: int, now: int) -> int:
         """Run a handler, `now` cycles after the tick. Returns when it ends."""

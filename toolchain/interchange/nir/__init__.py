@@ -6,13 +6,14 @@ finds neurons in the result; `shapes` gives convolutions their axes back; `write
 
 import io
 
+import h5py
 import nir
 
 from ndtc.graph import Graph
 from ndtc.interchange.nir.writer import Writer
 from ndtc.passes.find_delay_lines import find_delay_lines
 
-__all__ = ["nir_bytes", "to_nir"]
+__all__ = ["nir_bytes", "nir_file", "to_nir"]
 
 # What snnTorch takes every file's step to be.
 NOMINAL_DT = 1e-4
@@ -35,6 +36,15 @@ def to_nir(graph: Graph, dt: float | None = None, bin_s: float | None = None) ->
 
 
 def nir_bytes(graph: Graph, dt: float | None = None, bin_s: float | None = None) -> bytes:
+    return nir_file(to_nir(graph, dt, bin_s))
+
+
+def nir_file(graph: nir.NIRGraph) -> bytes:
+    """nir 1.0.4 refuses a file with `v_reset`, and later releases take a missing one as zero."""
     file = io.BytesIO()
-    nir.write(file, to_nir(graph, dt, bin_s))
+    nir.write(file, graph)
+    with h5py.File(file, "r+") as written:
+        for node in written["node/nodes"].values():
+            if "v_reset" in node and not node["v_reset"][()].any():
+                del node["v_reset"]
     return file.getvalue()

@@ -44,6 +44,15 @@ class Layer:
             unit=self.unit / factor,
         )
 
+    def resetting_to_zero(self) -> "Layer":
+        """`s2_nir` has no other level. Voltages counted from it obey the same rule, from another start."""
+        return replace(
+            self,
+            offset=self.offset + (self.decay - 1) * self.v_reset,
+            threshold=self.threshold - self.v_reset,
+            v_reset=np.zeros_like(self.v_reset),
+        )
+
     def at_full_range(self) -> "Layer":
         """Each neuron's largest weight becomes the chip's."""
         largest = np.abs(np.hstack(list(self.weights.values()))).max(axis=1)

@@ -1,18 +1,16 @@
 """A decoder as files for `s2_nir`, and the prediction of what they will give."""
 
-import io
 import json
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-import nir
 import numpy as np
 
 from ndtc.container import Compiled
 from ndtc.errors import NdtcError
 from ndtc.firmware_files import firmware_sources
 from ndtc.graph import Interpreter
-from ndtc.interchange.nir import to_nir
+from ndtc.interchange.nir import nir_file, to_nir
 from ndtc.profile.fidelity import closeness
 from ndtc.progress import progress
 from ndtc.recordings import RecordingLike
@@ -38,7 +36,9 @@ def _scaled_network(compiled: Compiled) -> Network:
         network = read_network(graph, graph.metadata["dt"], resets.pop(), clock_biases=True)
     except NdtcError as error:
         raise NdtcError(f"the decoder cannot use SpiNNaker2's stock models: {error}") from error
-    return network.with_layers(Layer.at_full_range)
+    if network.subtracts:
+        network = network.with_layers(lambda layer: replace(layer, v_reset=np.zeros_like(layer.v_reset)))
+    return network.with_layers(Layer.resetting_to_zero).with_layers(Layer.at_full_range)
 
 
 def _rounded(layer: Layer) -> Layer:
@@ -53,12 +53,13 @@ def _neurons_per_core(layer: Layer) -> int:
 
 def stock_files(compiled: Compiled) -> dict[str, bytes | str]:
     """The NIR file, its settings and the script that runs them, or an NdtcError that says why not."""
-    network, file = _scaled_network(compiled).with_layers(_rounded), io.BytesIO()
-    nir.write(file, network.to_nir())
+    network = _scaled_network(compiled).with_layers(_rounded)
     settings = {
         "dt": network.dt,
         "reset": "SUBTRACT" if network.subtracts else "ZERO",
         "inputs": compiled.source.input.size,
+        "bin_s": compiled.bin_s,
+        "channels": compiled.channels,
         "clocked": network.clocked,
         "latency_steps": network.latency,
         "record": "v" if network.output.analogue else "spikes",
@@ -66,7 +67,7 @@ def stock_files(compiled: Compiled) -> dict[str, bytes | str]:
         "output_offset": np.asarray(network.output_offset).tolist(),
         "neurons_per_core": {name: _neurons_per_core(layer) for name, layer in network.layers.items()},
     }
-    files = {"network.nir": file.getvalue(), "settings.json": json.dumps(settings, indent=1)}
+    files = {"network.nir": nir_file(network.to_nir()), "settings.json": json.dumps(settings, indent=1)}
     return {**files, **firmware_sources("spinnaker2/run_stock.py", "spinnaker2/vendor.py")}  # type: ignore[dict-item]
 
 
