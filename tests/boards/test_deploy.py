@@ -158,6 +158,7 @@ def test_the_command_flashes_what_it_writes(saved, tmp_path, monkeypatch):
         (["--target", "arduino"], "unknown target"),
         (["--pes", "2"], "only applies"),
         (["--probe", "1"], "add --flash"),
+        (["--name", "math"], "cannot name a library"),
         (["--name", "../up"], "cannot name a library"),
     ],
 )

@@ -39,10 +39,13 @@ RESERVED = (
     "pixel",
     "tap",
 )
+# The library's folder is on its user's include path, where one of these would hide a standard header.
+C_HEADERS = """assert complex ctype errno features fenv float inttypes limits locale math memory setjmp signal
+    stdalign stdarg stdatomic stdbool stddef stdint stdio stdlib string strings time unistd wchar"""
 
 
 def _check_name(name: str) -> None:
-    taken = name.lower().startswith("ndtc") or name.lower() in ("float", "stddef", "stdint", "main")
+    taken = name.lower().startswith("ndtc") or name.lower() in ("main", *C_HEADERS.split())
     if taken or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,39}", name):
         raise NdtcError(
             f"{name!r} cannot name a library: use up to 40 letters, digits and underscores, "
