@@ -5,8 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from profiled_decoders import COUNTS, compiled, mlp, ndtc_command
 
+import ndtc
 from ndtc.emulator import Unbounded
 from ndtc.graph import Builder
 from ndtc.regression import check
@@ -49,6 +51,16 @@ def test_the_limit_is_five_times_what_export_was_allowed(share, kept):
     for settings in ({"tolerance": 1 - allowed, "max_loss": None}, {"tolerance": 0.999, "max_loss": allowed}):
         decoder = replace(mlp(), provenance={"settings": settings})
         assert decoder.profile(LOUD, "reference")["fidelity"]["kept"] is kept
+
+
+def test_max_loss_does_not_give_up_a_small_output(monkeypatch):
+    monkeypatch.setattr("ndtc.compress.search.SHARES", [0.004])  # one candidate, to be quick
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Linear(24, 32), torch.nn.ReLU(), torch.nn.Linear(32, 2))
+    with torch.no_grad():
+        model[2].weight[0] = 30 * (torch.arange(32) < 2)
+    fidelity = ndtc.export(model, COUNTS, max_loss=0.01).profile(COUNTS, "reference")["fidelity"]
+    assert fidelity["kept"] and fidelity["worst_r2"] > 0.98
 
 
 def test_lost_accuracy_fails_each_command_and_is_not_recorded(files):

@@ -12,12 +12,15 @@ from ndtc.graph import Graph, Interpreter
 from ndtc.metrics import r2
 from ndtc.passes import stack
 from ndtc.progress import progress
+from ndtc.quantize.agreement import r2_by_output
 from ndtc.quantize.search import held_out_start
 from ndtc.recordings import Recording
 
 SHARES = np.geomspace(2e-4, 0.2, 31)
 MOST_FITTING_STEPS, MOST_JUDGING_STEPS = 10_000, 10_000
 FEWEST_SCORED_STEPS = 200
+# An R² over all outputs hides a small one, so none alone may lose more than this many times the allowance.
+MOST_FOR_ONE_OUTPUT = 2
 PULL_SHARE, LARGEST_PULL = 0.5, 0.5
 
 
@@ -57,8 +60,7 @@ def compress(
             wanted, recording.required_behaviour()[fitted], recording.mask[fitted], allowed
         )
 
-    def losses(reduced: Graph) -> dict[str, float]:
-        actual = Interpreter(reduced).run(inputs[held_out])
+    def losses(actual: np.ndarray) -> dict[str, float]:
         found = {"R² against the original": 1 - r2(expected, actual)}
         if has_task:
             behaviour = recording.required_behaviour()[held_out][scored]
@@ -73,8 +75,10 @@ def compress(
             middle, changes = (low + high) // 2, list[str]()
             reduced = stack(remove_units(graph, moments, SHARES[middle], changes))
             reduced = factor_layers(reduced, input_moments(reduced, fitting), SHARES[middle], changes)
-            found = losses(reduced := distill(reduced, fitting, wanted)) if changes else {}
-            if all(loss <= allowed for loss in found.values()):
+            reduced = distill(reduced, fitting, wanted) if changes else reduced
+            actual = Interpreter(reduced).run(inputs[held_out]) if changes else expected
+            found, worst = losses(actual), 1 - r2_by_output(expected, actual).min()
+            if all(loss <= allowed for loss in found.values()) and worst <= MOST_FOR_ONE_OUTPUT * allowed:
                 low = middle + 1
                 if changes:
                     best = reduced, {"changes": changes, "losses": {k: round(v, 6) for k, v in found.items()}}
