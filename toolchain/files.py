@@ -63,7 +63,7 @@ def check_outputs(paths: Iterable[PathLike], *, updating: bool = False) -> None:
             if final in seen:
                 raise NdtcError(f"{path} is named twice, and outputs each need a name of their own")
             seen.add(final)
-            if not final.exists():
+            if not os.path.lexists(final):
                 continue
             if not final.is_file():
                 raise NdtcError(f"cannot write {path}: it exists and is not an ordinary file")

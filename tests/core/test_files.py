@@ -63,6 +63,7 @@ def files(tmp_path, monkeypatch):
     Path("model.py").write_text(MODEL)
     torch.save(torch.nn.Linear(24, 2).state_dict(), "own.pt")
     Path("link.png").symlink_to("r.npz")
+    Path("circle").symlink_to("circle")
     os.link("r.npz", "twin.npz")
     write_file("locked.npy", "precious")
     Path("locked.npy").chmod(0o444)
@@ -75,6 +76,7 @@ def files(tmp_path, monkeypatch):
         ("run d.ndtc --input r.npz -o twin.npz", "also an input"),
         ("run d.ndtc --input r.npz --target board.toml -o board.toml", "also an input"),
         ("run d.ndtc --input r.npz -o locked.npy", "read-only"),
+        ("run d.ndtc --input r.npz -o circle", "not an ordinary file"),
         ("profile d.ndtc --input r.npz --html link.png", "also an input"),
         ("check d.ndtc --input r.npz --record --junit d.baseline.json", "named twice"),
         ("stock d.ndtc --input r.npz -o d.ndtc", "also an input"),
