@@ -1,10 +1,8 @@
-import hashlib
-import json
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from ndtc.container.encoding import encode_graph
+from ndtc.container.encoding import graph_digest
 from ndtc.graph import Graph
 
 
@@ -22,7 +20,7 @@ class Compiled:
     @cached_property
     def digest(self) -> str:
         """Names what the firmware computes: the SHA-256 of the quantized graph."""
-        return hashlib.sha256(json.dumps(encode_graph(self.quantized, {})).encode()).hexdigest()
+        return graph_digest(self.quantized)
 
     @property
     def takes_counts(self) -> bool:

@@ -1,6 +1,7 @@
 """A graph as JSON, with its arrays beside it under the hashes of their contents."""
 
 import hashlib
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -38,6 +39,10 @@ def encode_graph(graph: Graph, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
         "updates": [[number[memory], number[graph.updates[memory]]] for memory in graph.memories],
         "activations": [number[node] for node in graph.activations],
     }
+
+
+def graph_digest(graph: Graph) -> str:
+    return hashlib.sha256(json.dumps(encode_graph(graph, {})).encode()).hexdigest()
 
 
 def decode_graph(encoded: dict[str, Any], array: Callable[[str], np.ndarray]) -> Graph:
