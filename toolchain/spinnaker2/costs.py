@@ -73,8 +73,9 @@ def _driver(name: str, graph: Graph, density: dict[int, float], input_density: f
         for array, node, share in fills
     )
     return (
-        f'#include "part.inc"\nconst uint32_t {name}_bytes = sizeof(part_state);\n'
-        f"void {name}_fill(part_state *state, part_input_t *input, int busy, int seed)\n{{\n{lines}}}\n"
+        f'#include "part.inc"\nconst uint32_t {name}_bytes = sizeof({name}_state);\n'
+        f"void {name}_fill({name}_state *state, {name}_input_t *input, int busy, int seed)\n"
+        f"{{\n{lines}}}\n"
     )
 
 
@@ -102,10 +103,10 @@ def _run(machine: Machine, name: str, library: Library, buffers: list[int]) -> t
 
 
 def _code_bytes(program: Program, names: list[str]) -> dict[str, int]:
-    """Each probe's functions lie together, from its `reset` on."""
-    starts = sorted((program.address(f"{name}_reset"), name) for name in names)
-    ends = [*(start for start, _ in starts[1:]), max(function.end for function in program.functions)]
-    return {name: end - start for (start, name), end in zip(starts, ends, strict=True)}
+    return {
+        name: sum(each.end - each.start for each in program.functions if each.name.startswith(f"{name}_"))
+        for name in names
+    }
 
 
 def measure(populations: Populations, compact: bool) -> Costs:
@@ -116,13 +117,10 @@ def measure(populations: Populations, compact: bool) -> Costs:
     for population, slices in zip(populations.all, sizes, strict=True):
         for units in slices:
             name, graph = f"probe{len(probes)}", _probe(populations, population, units, compact)
-            library = probes[name] = generate(graph, CORE, "part", 0)
+            library = probes[name] = generate(graph, CORE, name, 0)
             files = {**library.files, "links.h": _NO_LINKS}
-            renamed = "".join(f"#define part_{f} {name}_{f}\n" for f in ("reset", "step", "step_events"))
-            files["part.inc"] = files.pop("part.c")
-            files["probe.c"] = renamed + _driver(
-                name, graph, density, populations.density(populations.graph.input)
-            )
+            files["part.inc"] = files.pop(f"{name}.c")
+            files["probe.c"] = _driver(name, graph, density, populations.density(populations.graph.input))
             sources |= {f"{name}/{file}": text for file, text in files.items()}
     keep = [f"{name}_{entry}" for name in probes for entry in ("step", "reset", "fill", "bytes")]
     symbols = {"ndtc_flash_origin": 0, "ndtc_ram_origin": 0x2000_0000, "ndtc_loaded": LOADED_ADDRESS}
