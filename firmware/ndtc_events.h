@@ -13,9 +13,6 @@
 
 #if NDTC_ARM_DSP
 
-#define NDTC_KERNEL static __attribute__((naked, noinline, aligned(4)))
-#define NDTC_ARGUMENT __attribute__((unused))
-
 /* Appending is assembly that names no memory, so that the compiler still runs the loop's loads together.
  * The barriers on either side keep those stores in their place. */
 #define NDTC_BARRIER(list) __asm__ __volatile__("" : : "r"(list) : "memory")

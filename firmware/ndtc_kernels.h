@@ -10,31 +10,65 @@
 #include "ndtc_bounds.h"
 #include "ndtc_math.h"
 
+#if NDTC_ARM_DSP && defined(__ARM_FEATURE_UNALIGNED)
+typedef uint32_t __attribute__((may_alias, aligned(1))) ndtc_word;
+#define NDTC_TAKES_WORDS(address) true
+#elif NDTC_ARM_DSP
+typedef uint32_t __attribute__((may_alias)) ndtc_word;
+#define NDTC_TAKES_WORDS(address) (((uintptr_t)(address) % 4u) == 0u)
+#endif
+
 /* Copy bytes between arrays that do not overlap. */
 NDTC_INLINE void ndtc_copy(void *destination, const void *source, int32_t bytes)
 {
-    unsigned char *const to = destination;
-    const unsigned char *const from = source;
+    uint8_t *const to = (uint8_t *)destination;
+    const uint8_t *const from = (const uint8_t *)source;
     int32_t done = 0;
 #if NDTC_ARM_DSP
-    NDTC_UNROLL(8)
-    for (; done + 4 <= bytes; done += 4) __builtin_memcpy(to + done, from + done, 4);
+    if (NDTC_TAKES_WORDS(to) && NDTC_TAKES_WORDS(from)) {
+        NDTC_UNROLL(8)
+        for (; (done + 4) <= bytes; done += 4) {
+            *(ndtc_word *)(void *)&to[done] = *(const ndtc_word *)(const void *)&from[done];
+        }
+    }
 #endif
-    for (; done < bytes; done++) to[done] = from[done];
+    for (; done < bytes; done++) {
+        to[done] = from[done];
+    }
 }
 
 NDTC_INLINE void ndtc_clear(void *array, int32_t bytes)
 {
-    unsigned char *const to = array;
+    uint8_t *const to = (uint8_t *)array;
     int32_t done = 0;
 #if NDTC_ARM_DSP
-    uint32_t zero = 0;
+    uint32_t zero = 0u;
     NDTC_HOLD(zero); /* or the compiler calls memset */
-    NDTC_UNROLL(16)
-    for (; done + 4 <= bytes; done += 4) __builtin_memcpy(to + done, &zero, 4);
+    if (NDTC_TAKES_WORDS(to)) {
+        NDTC_UNROLL(16)
+        for (; (done + 4) <= bytes; done += 4) {
+            *(ndtc_word *)(void *)&to[done] = zero;
+        }
+    }
 #endif
-    for (; done < bytes; done++) to[done] = 0;
+    for (; done < bytes; done++) {
+        to[done] = 0u;
+    }
 }
+
+#if NDTC_ARM_DSP
+/* Kernels in assembly read narrow values a word at a time. Under -mno-unaligned-access, they are given a copy
+ * of those that do not start on a word. */
+NDTC_INLINE const void *ndtc_on_a_word(void *copy, const void *values, int32_t bytes)
+{
+    const void *start = values;
+    if (!NDTC_TAKES_WORDS(values)) {
+        ndtc_copy(copy, values, bytes);
+        start = copy;
+    }
+    return start;
+}
+#endif
 
 /* Weights are a row for each output. */
 #define NDTC_DENSE(sum_t, sums, x, weights, bias, inputs, outputs)                   \

@@ -6,14 +6,39 @@
 #define NDTC_MATH_H
 
 #include <float.h>
+#include <limits.h>
+#include <stdbool.h>
 #include <stdint.h>
 
-#if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__) || \
-    defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__)
-#error "-ffast-math and its parts change a decoder's results; compile this file without them"
+#if (INT_MAX < 2147483647) || (FLT_MANT_DIG != 24)
+#error "a decoder needs an int of 32 bits and IEEE floats, which 8- and 16-bit cores lack"
 #endif
-#if defined(FLT_EVAL_METHOD) && (FLT_EVAL_METHOD == 1 || FLT_EVAL_METHOD == 2)
+
+/* Options that change results stop the build where the compiler shows them. The self-test finds the rest. */
+#if defined(__FAST_MATH__)
+#error "-ffast-math and -Ofast change a decoder's results; compile this file with -fno-fast-math"
+#elif defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__
+#error "-ffinite-math-only changes a decoder's results; compile this file without it"
+#elif defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__)
+#error "-funsafe-math-optimizations, -fassociative-math and -freciprocal-math change a decoder's results"
+#elif defined(__NO_SIGNED_ZEROS__)
+#error "-fno-signed-zeros changes a decoder's results; compile this file without it"
+#endif
+#if defined(FLT_EVAL_METHOD) && ((FLT_EVAL_METHOD == 1) || (FLT_EVAL_METHOD == 2))
 #error "floats must be computed as floats; on 32-bit x86, compile with -msse2 -mfpmath=sse"
+#endif
+#if defined(__clang__) && (__clang_major__ >= 16)
+/* clang has no macro for these options, but refuses this function under them. Nothing calls it. */
+#pragma clang diagnostic push
+#if __has_warning("-Wnan-infinity-disabled")
+#pragma clang diagnostic error "-Wnan-infinity-disabled"
+#endif
+static inline __attribute__((unused)) bool ndtc_refuse_unsafe_math(float x)
+{
+#pragma clang fp eval_method(source) /* no -funsafe-math-optimizations, -fassociative-math or -freciprocal-math */
+    return __builtin_isnan(x) || __builtin_isinf(x); /* no -fno-honor-nans or -fno-honor-infinities */
+}
+#pragma clang diagnostic pop
 #endif
 
 #if defined(__GNUC__) && !defined(__clang__)
@@ -23,16 +48,32 @@
 #pragma STDC FP_CONTRACT OFF
 #endif
 
+/* Helium's float instructions flush subnormals to zero whatever the FPU's mode, so none may be used. */
+#if defined(__ARM_FEATURE_MVE) && (__ARM_FEATURE_MVE >= 2) && defined(__clang__)
+#define NDTC_SCALAR_FLOATS __attribute__((target("no-mve.fp")))
+#else
+#define NDTC_SCALAR_FLOATS
+#if defined(__ARM_FEATURE_MVE) && (__ARM_FEATURE_MVE >= 2) && defined(__GNUC__)
+#pragma GCC optimize("no-tree-loop-vectorize", "no-tree-slp-vectorize")
+#endif
+#endif
+
 #if defined(__GNUC__)
-#define NDTC_INLINE static inline __attribute__((always_inline, unused))
-#define NDTC_NOINLINE __attribute__((noinline))
+#define NDTC_INLINE static inline __attribute__((always_inline, unused)) NDTC_SCALAR_FLOATS
+#define NDTC_ENTRY __attribute__((noinline)) NDTC_SCALAR_FLOATS
 #define NDTC_ALIGNED __attribute__((aligned(4)))
 #define NDTC_RARELY(condition) __builtin_expect((condition), 0)
 #else
 #define NDTC_INLINE static inline
-#define NDTC_NOINLINE
+#define NDTC_ENTRY
 #define NDTC_ALIGNED
 #define NDTC_RARELY(condition) (condition)
+#endif
+
+#if defined(__cplusplus)
+#define NDTC_RESTRICT __restrict
+#else
+#define NDTC_RESTRICT restrict
 #endif
 
 /* A microcontroller gains from unrolled loops. Elsewhere they would get in the way of vector code. */
@@ -44,8 +85,8 @@
 #endif
 
 /* Define NDTC_PLAIN_C to leave all assembly for the DSP instructions out. The results are the same. */
-#if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_DSP) && \
-    defined(__ARM_FEATURE_UNALIGNED) && !defined(__ARM_BIG_ENDIAN) && !defined(NDTC_PLAIN_C)
+#if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_DSP) && defined(__ELF__) && \
+    !defined(__ARM_BIG_ENDIAN) && !defined(NDTC_PLAIN_C)
 #define NDTC_ARM_DSP 1
 #else
 #define NDTC_ARM_DSP 0
@@ -73,6 +114,20 @@ typedef union {
     float value;
     uint32_t bits;
 } ndtc_float;
+
+NDTC_INLINE uint32_t ndtc_bits(float value)
+{
+    ndtc_float number;
+    number.value = value;
+    return number.bits;
+}
+
+NDTC_INLINE float ndtc_from_bits(uint32_t bits)
+{
+    ndtc_float number;
+    number.bits = bits;
+    return number.value;
+}
 
 NDTC_INLINE float ndtc_maxf(float a, float b) { return a > b ? a : b; }
 NDTC_INLINE float ndtc_minf(float a, float b) { return a < b ? a : b; }

@@ -54,8 +54,8 @@ def patch_site(site: Site) -> Site:
 def _write_patches(site: Site, patch: Site, product: Kernel, call: Call) -> list[str]:
     node, groups = site.node, site.node["groups"]
     each_pixel = [
-        f"NDTC_ALIGNED {patch.x_type} patch[{patch.inputs}];",
-        f"{C_TYPES[node.dtype]} totals[{patch.outputs}];",
+        call.function.local(patch.x_type, "patch", patch.inputs),
+        call.function.local(C_TYPES[node.dtype], "totals", patch.outputs),
         f"NDTC_PATCH(patch, {call.x}, group, {node['weight'].shape[1]}, rows, y, columns, x)",
         *product.write(replace(call, x="patch", results="totals", groups=groups)),
         f"NDTC_PIXEL({call.results}, totals, group, {patch.outputs}, rows, y, columns, x)",

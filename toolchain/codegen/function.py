@@ -7,7 +7,7 @@ import numpy as np
 from ndtc.codegen.schedule import slice_start, viewed
 from ndtc.codegen.storage import Array, Storage
 from ndtc.codegen.tables import Tables, indices
-from ndtc.codegen.text import Names, comment_text, indented, literal
+from ndtc.codegen.text import BYTES, Names, array_declaration, comment_text, indented, literal, whole_words
 from ndtc.graph import Node
 
 
@@ -18,6 +18,12 @@ class Function:
         self.layer, self.storage, self.tables, self.names = layer, storage, tables, names
         self.body: list[str] = []
         self._writes: dict[Array, bool] = {}
+        self.locals: dict[str, int] = {}  # the bytes of each array that the body declares
+
+    def local(self, ctype: str, name: str, size: int) -> str:
+        """The declaration of an array."""
+        self.locals[name] = max(self.locals.get(name, 0), whole_words(ctype, size) * BYTES[ctype])
+        return array_declaration(ctype, name, size)
 
     def read(self, node: Node) -> str:
         if node.op == "const":
@@ -39,6 +45,11 @@ class Function:
         start = slice_start(node)
         return self.read(viewed(node)) + (f" + {start}" if start else "")
 
+    def starts_on_a_word(self, node: Node) -> bool:
+        array = self.storage.arrays[viewed(node)]
+        width = BYTES[array.ctype]
+        return width >= 4 or (array.aligned and slice_start(node) * width % 4 == 0)
+
     def element(self, node: Node, i: str = "i") -> str:
         if node.op == "const" and node.size == 1:
             return literal(node["value"][0])
@@ -52,7 +63,7 @@ class Function:
 
     def definition(self, name: str, summary: str) -> str:
         parameters = ", ".join(
-            f"{'' if written else 'const '}{array.ctype} *restrict {array.name}".replace(" ", "\0")
+            f"{'' if written else 'const '}{array.ctype} *NDTC_RESTRICT {array.name}".replace(" ", "\0")
             for array, written in self._writes.items()
         )
         head = f"NDTC_INLINE\0void\0{name}({parameters})"

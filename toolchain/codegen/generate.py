@@ -12,17 +12,20 @@ from ndtc.codegen.function import Function
 from ndtc.codegen.library import Library, Stage
 from ndtc.codegen.products import with_lists, write_product
 from ndtc.codegen.schedule import is_elementwise, schedule
+from ndtc.codegen.stack_bound import stack_bound
 from ndtc.codegen.storage import Storage
 from ndtc.codegen.tables import Tables
 from ndtc.codegen.text import Names
 from ndtc.codegen.thumb.assembly import Routines
+from ndtc.container.encoding import graph_digest
 from ndtc.errors import NdtcError
 from ndtc.firmware_files import firmware_sources, render_firmware
 from ndtc.graph import Graph, Node
 from ndtc.graph.bounds import bounds
 from ndtc.passes.patterns import PRODUCTS
 
-HEADERS = ("ndtc_bounds.h", "ndtc_math.h", "ndtc_kernels.h", "ndtc_events.h")
+HEADERS = ("ndtc_bounds.h", "ndtc_math.h", "ndtc_kernels.h", "ndtc_events.h", "ndtc_checks.h")
+ENTRIES = ("state", "reset", "step", "step_events", "input_t", "weights_intact", "floats_exact")
 # What the step and the kernels' macros call their own variables.
 RESERVED = (
     "state",
@@ -38,6 +41,7 @@ RESERVED = (
     "first",
     "pixel",
     "tap",
+    "copy",
 )
 # The library's folder is on its user's include path, where one of these would hide a standard header.
 C_HEADERS = """assert complex ctype errno features fenv float inttypes limits locale math memory setjmp signal
@@ -62,18 +66,17 @@ def generate(graph: Graph, core: str, name: str = "decoder", loaded_above: float
     _check_name(name)
     plan = schedule(with_lists(graph, core))
     known = bounds(plan.graph)
-    names = Names(
-        *RESERVED, *(f"{name}_{entry}" for entry in ("state", "reset", "step", "step_events", "input_t"))
-    )
-    tables, routines = Tables(names, loaded_above), Routines(names)
+    names = Names(*RESERVED, *(f"{name}_{entry}" for entry in ENTRIES))
+    tables, routines = Tables(names, loaded_above), Routines(name, names)
     storage = Storage(plan, known, names, tables)
     style = loops.LoopStyle.of(plan.graph, core)
-    stages, functions, calls = [], [], []
+    stages, functions, calls, local_bytes = [], [], [], []
 
     def finish(function: Function, role: str, kernel: str, shape: str) -> None:
         stages.append(Stage(names.new(function.layer, role), function.layer, kernel))
         functions.append(function.definition(stages[-1].function, f"{shape}, {kernel}"))
         calls.append(function.call(stages[-1].function))
+        local_bytes.append(sum(function.locals.values()))
 
     for nodes in plan.stages:
         function, node = Function(_layer_of(nodes), storage, tables, names), nodes[0]
@@ -115,6 +118,9 @@ def generate(graph: Graph, core: str, name: str = "decoder", loaded_above: float
         "counts": counts,
         "inputs": graph.input.size,
         "outputs": graph.output.size,
+        # Code whose weights are loaded later is shared by decoders, so it cannot vouch for one.
+        "digest": graph_digest(graph) if math.isinf(loaded_above) else "",
+        "stack": stack_bound(plan.graph, storage.stack_bytes + sum(local_bytes), routines.stack_bytes),
     }
     files[f"{name}.c"] = render_firmware(
         "library/decoder.c.j2",
@@ -122,11 +128,12 @@ def generate(graph: Graph, core: str, name: str = "decoder", loaded_above: float
         functions=functions,
         reset=storage.reset or ["(void)state;"] * bool(storage.fields),
         phases=phases,
+        checksums=tables.checksums(),
         **values,
     )
     fields = [f"{ctype} {field}{dimensions}" for ctype, field, dimensions in storage.fields]
     files[f"{name}.h"] = render_firmware("library/decoder.h.j2", fields=fields, **values)
-    files |= firmware_sources(*HEADERS)
+    files |= firmware_sources(*HEADERS, "ndtc_assembly.h")
     loaded = b"".join(table.tobytes() for table in tables.loaded().values())
     kind = np.uint8 if counts else np.float32
     return Library(name, files, graph.input.size, graph.output.size, kind, tuple(stages), loaded)

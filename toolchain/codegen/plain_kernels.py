@@ -49,7 +49,7 @@ def invocation(
     if not site.shift:
         return [line]
     narrowing = f"NDTC_NARROW({call.results}, sums, {site.outputs}, {site.shift})"
-    return [f"int64_t sums[{site.outputs}];", line, narrowing]
+    return [call.function.local("int64_t", "sums", site.outputs), line, narrowing]
 
 
 def _pruned(site: Site, macro: str, lines: np.ndarray, sizes: Sequence[int], call: Call) -> list[str]:

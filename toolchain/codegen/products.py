@@ -10,7 +10,7 @@ from ndtc.codegen.function import Function
 from ndtc.codegen.kernel import Call, Kernel, Site
 from ndtc.codegen.plain_kernels import plain_dense, plain_kernels
 from ndtc.codegen.tables import ALWAYS
-from ndtc.codegen.text import narrowest
+from ndtc.codegen.text import BYTES, narrowest
 from ndtc.codegen.thumb.assembly import Routines
 from ndtc.codegen.thumb.dense import dense_kernels
 from ndtc.codegen.thumb.events import event_kernels
@@ -87,6 +87,13 @@ def write_product(function: Function, node: Node, known: Bounds, core: str, rout
     if best is plain:
         function.body += plain.write(call)
     else:
-        function.body += [f"#if {best.condition}", *best.write(replace(call, condition=best.condition))]
+        tuned = replace(call, condition=best.condition)
+        function.body.append(f"#if {best.condition}")
+        if node.op == "linear" and not function.starts_on_a_word(x):
+            start = f"ndtc_on_a_word(copy, {call.x}, {x.size * BYTES[site.x_type]})"
+            function.body.append(function.local(site.x_type, "copy", x.size))
+            function.body.append(f"const {site.x_type} *const x = (const {site.x_type} *){start};")
+            tuned = replace(tuned, x="x")
+        function.body += best.write(tuned)
         function.body += ["#else", *plain.write(replace(call, condition=f"!{best.condition}")), "#endif"]
     return best.description + ", 64-bit sums" * bool(site.shift)

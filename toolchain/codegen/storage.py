@@ -6,7 +6,7 @@ import numpy as np
 
 from ndtc.codegen.schedule import Schedule, is_elementwise, viewed
 from ndtc.codegen.tables import Tables
-from ndtc.codegen.text import BYTES, C_TYPES, Names, literal, narrowest
+from ndtc.codegen.text import BYTES, C_TYPES, Names, array_declaration, literal, narrowest, whole_words
 from ndtc.graph import Node
 from ndtc.graph.bounds import Bounds
 from ndtc.passes.patterns import PRODUCTS
@@ -23,6 +23,7 @@ class Array:
     size: int
     name: str  # within a stage
     address: str = ""  # within the step
+    aligned: bool = True  # known to start on a word
 
 
 class Storage:
@@ -32,8 +33,10 @@ class Storage:
         self.fields: list[tuple[str, str, str]] = []  # of the state: type, name and dimensions
         self.reset: list[str] = []
         self.declarations: list[str] = []
+        self.stack_bytes = 0  # of the arrays in `declarations`
         self.advances: list[str] = []
-        self.arrays = {graph.input: Array(self._ctype(graph.input), graph.input.size, "input", "input")}
+        source = graph.input
+        self.arrays = {source: Array(self._ctype(source), source.size, "input", "input", aligned=False)}
         self.arrays[graph.output] = Array("float", graph.output.size, "output", "output")
         for memory in graph.memories:
             if memory.op == "state":
@@ -46,8 +49,12 @@ class Storage:
         self.arrays.update((graph.updates[memory], self.arrays[memory]) for memory in plan.in_place)
         self.late = [m for m in graph.memories if plan.rings.get(m, m) is m and m not in plan.in_place]
         self._add_working_arrays()
-        # Widest first, which leaves no padding and puts every array that kernels read on a word.
         self.fields.sort(key=lambda field: -BYTES[field[0]])
+
+    def _add_field(self, ctype: str, name: str, size: int) -> str:
+        """Its address. Every field fills whole words, so that each starts on one."""
+        self.fields.append((ctype, name, f"[{whole_words(ctype, size)}]"))
+        return f"state->{name}"
 
     def _ctype(self, node: Node) -> str:
         if node.dtype == "float32" or node.op in (*PRODUCTS, "list"):
@@ -56,21 +63,21 @@ class Storage:
 
     def _add_state(self, memory: Node) -> None:
         name, initial = self._names.new(memory.layer, "state"), memory["initial"]
-        self.fields.append((self._ctype(memory), name, f"[{memory.size}]"))
-        self.arrays[memory] = Array(self._ctype(memory), memory.size, name, f"state->{name}")
+        ctype = self._ctype(memory)
+        self.arrays[memory] = Array(ctype, memory.size, name, self._add_field(ctype, name, memory.size))
         uniform = len(np.unique(initial.view(np.uint32))) == 1
         first = literal(initial[0]) if uniform else f"{self._tables.add(memory.layer, 'initial', initial)}[i]"
         self.reset.append(f"for (int32_t i = 0; i < {memory.size}; i++) state->{name}[i] = {first};")
 
     def _add_inbox(self, received: Node) -> None:
         name, ctype = self._names.new("", f"link{received['link']}"), self._ctype(received)
-        self.fields.append((ctype, name, f"[{received.size}]"))
-        self.arrays[received] = Array(ctype, received.size, name, f"state->{name}")
+        self.arrays[received] = Array(ctype, received.size, name, self._add_field(ctype, name, received.size))
 
     def _add_ring(self, longest: Node) -> None:
         ring, oldest = (self._names.new(longest.layer, role) for role in ("history", "oldest"))
         depth, ctype = longest["steps"], self._ctype(longest)
-        self.fields += [(ctype, ring, f"[{depth}][{longest.size}]"), ("int32_t", oldest, "")]
+        row = whole_words(ctype, longest.size)
+        self.fields += [(ctype, ring, f"[{depth}][{row}]"), ("int32_t", oldest, "")]
         self.reset += [
             f"for (int32_t age = 0; age < {depth}; age++)",
             f"    for (int32_t i = 0; i < {longest.size}; i++) state->{ring}[age][i] = 0;",
@@ -119,9 +126,9 @@ class Storage:
             ctype = sharers[0].ctype
             name = address = sharers[0].name if len(sharers) == 1 else self._names.new("", "shared")
             if (on_stack or size <= SHORT) and not any(self._plan.phases):
-                self.declarations.append(f"{'NDTC_ALIGNED ' * (BYTES[ctype] < 4)}{ctype} {name}[{size}];")
+                self.declarations.append(array_declaration(ctype, name, size))
+                self.stack_bytes += whole_words(ctype, size) * BYTES[ctype]
             else:
-                self.fields.append((ctype, name, f"[{size}]"))
-                address = f"state->{name}"
+                address = self._add_field(ctype, name, size)
             for array in sharers:
                 array.address = address

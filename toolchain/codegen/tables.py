@@ -1,6 +1,7 @@
 """The constant arrays of a library."""
 
 import math
+import zlib
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,12 +11,23 @@ from ndtc.codegen.text import C_TYPES, Names, literal
 # The conditions under which a table is compiled, and their opposites, which start with "!".
 ALWAYS, WITH_DSP, WITH_FPU = "1", "NDTC_ARM_DSP", "NDTC_ARM_DSP_FPU"
 
+# The builds that differ in their tables, in the order that they are tested for, and what holds in each.
+BUILDS = {
+    WITH_FPU: {WITH_DSP, WITH_FPU},
+    WITH_DSP: {WITH_DSP, f"!{WITH_FPU}"},
+    ALWAYS: {f"!{WITH_DSP}", f"!{WITH_FPU}"},
+}
+
 
 @dataclass
 class _Table:
     name: str
     values: np.ndarray
     conditions: set[str] = field(default_factory=set)
+
+    @property
+    def condition(self) -> str:
+        return next(iter(self.conditions)) if len(self.conditions) == 1 else ALWAYS
 
     def definition(self) -> str:
         values = self.values
@@ -54,12 +66,25 @@ class Tables:
             if table.values.nbytes > self._loaded_above and any(each[0] != "!" for each in table.conditions)
         }
 
+    def checksums(self) -> dict[str, tuple[list[str], int]]:
+        """For each of `BUILDS` that differs from the next: its tables' names, and their CRC-32."""
+        checksums = {}
+        for build, holding in BUILDS.items():
+            tables = [table for table in self._tables.values() if table.condition in (ALWAYS, *holding)]
+            little = (table.values.astype(table.values.dtype.newbyteorder("<")) for table in tables)
+            checksums[build] = [table.name for table in tables], zlib.crc32(b"".join(map(bytes, little)))
+        following = [*list(checksums.values())[1:], None]
+        return {
+            build: own
+            for (build, own), other in zip(checksums.items(), following, strict=True)
+            if own != other
+        }
+
     def header(self) -> str:
         sections: dict[str, list[str]] = {ALWAYS: []}
         for table in self._tables.values():
-            condition = next(iter(table.conditions)) if len(table.conditions) == 1 else ALWAYS
             if table.values.nbytes <= self._loaded_above:
-                sections.setdefault(condition, []).append(table.definition())
+                sections.setdefault(table.condition, []).append(table.definition())
         if loaded := self.loaded():
             fields = "".join(f"    {C_TYPES[a.dtype.name]} {name}[{a.size}];\n" for name, a in loaded.items())
             sections[ALWAYS].append(f"extern const struct NDTC_ALIGNED {{\n{fields}}} ndtc_loaded;\n")

@@ -19,6 +19,17 @@ def narrowest(interval: Interval) -> str:
     return "int16_t" if interval.within(-(2**15), 2**15 - 1) else "int32_t"
 
 
+def whole_words(ctype: str, size: int) -> int:
+    """The length of an array of at least `size` values after which the next starts on a word."""
+    return size + -size % max(1, 4 // BYTES[ctype])
+
+
+def array_declaration(ctype: str, name: str, size: int) -> str:
+    """Of a local array. Kernels read narrow ones a word at a time."""
+    alignment = "NDTC_ALIGNED " if BYTES[ctype] < 4 else ""
+    return f"{alignment}{ctype} {name}[{size}];"
+
+
 def literal(value: np.generic | int) -> str:
     if isinstance(value, np.floating):
         return f"{value!s}f"  # the shortest digits that give this float32 back

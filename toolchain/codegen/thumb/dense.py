@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from ndtc.codegen.kernel import Call, Kernel, Site
-from ndtc.codegen.thumb.assembly import SAVED, added, as_words, cycles_of, moved
+from ndtc.codegen.thumb.assembly import SAVED, Saved, added, as_words, cycles_of, moved
 
 LONGEST_UNROLLING = 64  # pairs of inputs
 LOOP_PAIRS = (16, 4)
@@ -49,11 +49,11 @@ class Dense:
     def copies(self) -> bool:
         return self.through_sp or self.byte_inputs
 
-    def _registers(self, rows: int) -> tuple[tuple[str, ...], list[str]]:
+    def _registers(self, rows: int, saved: Saved) -> tuple[tuple[str, ...], list[str]]:
         """The sums, and what is left for weights. r0 walks those, r1 holds two inputs and r2 walks them."""
-        sums = SAVED[: 2 * rows if self.shift else rows + (self.paired and rows % 2)]
+        sums = (*saved, "r12")[: 2 * rows if self.shift else rows + (self.paired and rows % 2)]
         pointers = [] if self.through_sp else ["r2", "lr"] if self.looped else ["r2"]
-        return sums, [r for r in ("r2", "r3", *SAVED[len(sums) :], "r12", "lr") if r not in pointers]
+        return sums, [r for r in ("r2", "r3", *saved, "r12", "lr") if r not in (*sums, *pointers)]
 
     def _words(self, rows: int) -> int:
         return math.ceil(rows / 2) if self.paired else rows
@@ -70,9 +70,9 @@ class Dense:
             f"smlad {low}, {weights}, r1, {low}",
         ]
 
-    def _run(self, rows: int, count: int, ends_input: bool) -> list[str]:
+    def _run(self, rows: int, count: int, saved: Saved, ends_input: bool = False) -> list[str]:
         """Multiply `count` pairs of inputs, and move r0 past their weights."""
-        (sums, free), words, lines = self._registers(rows), self._words(rows), []
+        (sums, free), words, lines = self._registers(rows, saved), self._words(rows), []
         for pair in range(count):
             half = ends_input and pair == count - 1 and self.inputs % 2 and not self.copies
             place = f"sp, #{COPY + 4 * pair}" if self.through_sp else f"r2, #{4 * pair}"
@@ -83,15 +83,15 @@ class Dense:
                 lines += [line for word, register in batch for line in self._multiplied(sums, word, register)]
         return lines + added("r0", "r0", 4 * count * words)
 
-    def _tile(self, rows: int) -> list[str]:
-        sums, _ = self._registers(rows)
+    def _tile(self, rows: int, saved: Saved) -> list[str]:
+        sums, _ = self._registers(rows, saved)
         lines = [moved("ldm", "r0", sums)]
         if not self.through_sp:
             lines.append(f"add r2, sp, #{COPY}" if self.copies else f"ldr r2, [sp, #{INPUT}]")
         # A last, lone input is read as a halfword, outside the loop.
         turns = (self.inputs // 2) // self.unrolled if self.looped else 0
         if turns:
-            turn = [*self._run(rows, self.unrolled, False), *added("r2", "r2", 4 * self.unrolled)]
+            turn = [*self._run(rows, self.unrolled, saved), *added("r2", "r2", 4 * self.unrolled)]
             lines += [
                 *added("lr", "r2", 4 * self.unrolled * turns),
                 ".p2align 2",
@@ -100,7 +100,7 @@ class Dense:
                 "cmp r2, lr",
                 "bne 2b",
             ]
-        lines += self._run(rows, self.pairs - turns * self.unrolled, True)
+        lines += self._run(rows, self.pairs - turns * self.unrolled, saved, ends_input=True)
         if self.paired:
             for both, low in zip(sums[::2], sums[1::2], strict=True):
                 lines += [f"sub {both}, {both}, {low}", f"asr {both}, {both}, #8"]
@@ -116,12 +116,12 @@ class Dense:
             moved("stm", "r2", sums[::2] if self.shift else sums[:rows]),
         ]
 
-    def _copy(self) -> list[str]:
+    def _copy(self, saved: Saved) -> list[str]:
         """Bytes widen to halfwords, in the order 0, 2, 1, 3 within each whole word."""
         width = 1 if self.byte_inputs else 2
         words, lines = self.inputs * width // 4, []
-        for first in range(0, words, len(SAVED)):
-            batch = list(zip(range(first, words), SAVED, strict=False))
+        for first in range(0, words, len(saved)):
+            batch = list(zip(range(first, words), saved, strict=False))
             lines += [f"ldr {register}, [r1, #{4 * word}]" for word, register in batch]
             for word, register in batch:
                 if self.byte_inputs:
@@ -137,14 +137,14 @@ class Dense:
             lines.append(f"str{'h' if index % 2 else ''} r3, [sp, #{COPY + 2 * index}]")
         return lines
 
-    def body(self) -> list[str]:
+    def body(self, saved: Saved) -> list[str]:
         tiles, rest = divmod(self.outputs, self.tile_rows)
         lines = [*added("r3", "r2", 4 * tiles * self.tile_rows), f"strd r2, r3, [sp, #{RESULTS}]"]
-        lines += self._copy() if self.copies else [f"str r1, [sp, #{INPUT}]"]
+        lines += self._copy(saved) if self.copies else [f"str r1, [sp, #{INPUT}]"]
         if tiles:
-            lines += [".p2align 2", "1:", *self._tile(self.tile_rows), f"str r2, [sp, #{RESULTS}]"]
+            lines += [".p2align 2", "1:", *self._tile(self.tile_rows, saved), f"str r2, [sp, #{RESULTS}]"]
             lines += ["cmp r2, r3", "bne 1b"] * (tiles > 1)
-        return lines + (self._tile(rest) if rest else [])
+        return lines + (self._tile(rest, saved) if rest else [])
 
     def cost(self) -> tuple[float, float]:
         """Cycles, and bytes of code."""
@@ -152,7 +152,7 @@ class Dense:
         cycles, code = CALL_CYCLES + self.copies * self.inputs * 1.2, 60.0 + self.copies * self.inputs * 4
         for rows, count in ((self.tile_rows, tiles), (rest, bool(rest))):
             if count:
-                pair = self._run(rows, 1, False)[:-1]
+                pair = self._run(rows, 1, SAVED)[:-1]
                 turning = self.looped * 6 / self.unrolled
                 cycles += count * (self.pairs * (cycles_of(pair) + turning) + TILE_CYCLES)
                 code += 4 * len(pair) * (self.unrolled + self.pairs % self.unrolled) + 60
@@ -180,9 +180,7 @@ def _write(site: Site, dense: Dense, call: Call) -> list[str]:
     parameters = ["const uint32_t *weights", f"const {site.x_type} *x", "int32_t *results"]
     frame = COPY + dense.copies * 4 * dense.pairs
     summary = f"{site.inputs} inputs to {site.outputs} outputs, {dense.tile_rows} rows at a time"
-    routine = call.routines.add(
-        f"dense_{site.inputs}x{site.outputs}", summary, parameters, dense.body(), frame
-    )
+    routine = call.routines.add(f"dense_{site.inputs}x{site.outputs}", summary, parameters, dense.body, frame)
     table = call.table("tiles", dense.packed(site.node["weight"], site.node["bias"]))
     return [f"{routine}({table}, {call.x}, {call.results});"]
 

@@ -6,9 +6,9 @@ widens them.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from ndtc.codegen.thumb.assembly import SAVED, Routines, added, cycles_of, moved
+from ndtc.codegen.thumb.assembly import SAVED, Routines, Saved, added, cycles_of, moved
 
 CALL_CYCLES = 32
 PARAMETERS = ("const int32_t *events", "const uint32_t *columns", "const void *start", "void *sums")
@@ -39,6 +39,7 @@ class Pass:
     # Any number of 8-bit spikes may fit 16 bits. Such half-width sums then wait in `sums` between passes.
     takes_halves: bool = False
     leaves_halves: bool = False
+    saved: Saved = SAVED
 
     @property
     def per_word(self) -> int:
@@ -51,7 +52,9 @@ class Pass:
     def _registers(self) -> tuple[Sequence[str], Sequence[str], Sequence[str]]:
         """For the columns' addresses, for the events' values, two to each, and what is left."""
         taken = self.events + (0 if self.spikes else math.ceil(self.events / 2))
-        return SAVED[: self.events], SAVED[self.events : taken], ("r0", "r1", "r12", "lr", *SAVED[taken:])
+        held = (*self.saved, "lr")[:taken]
+        free = [register for register in ("r0", "r1", "r12", "lr", *self.saved) if register not in held]
+        return held[: self.events], held[self.events :], free
 
     def _spike_word(self, outputs: int) -> list[str]:
         columns, _, free = self._registers()
@@ -81,6 +84,22 @@ class Pass:
         loads += [("r2", [f"sxtah {{0}}, {{0}}, {lane}", "str {}, [r3], #4"]) for lane in lanes[:outputs]]
         return lines + _batched(loads, free)
 
+    def _narrow_products(
+        self, column: str, value: str, side: str, sums: Sequence[str], free: Sequence[str]
+    ) -> list[str]:
+        """Add a word of weights, which is {}, times one `side` of `value` to 32-bit sums."""
+
+        def products(word: str, totals: Sequence[str]) -> list[str]:
+            halves = zip("bt", totals, strict=False)
+            return [f"smla{half}{side} {total}, {word}, {value}, {total}" for half, total in halves]
+
+        if self.weight_bytes == 2:
+            return products("{}", sums)
+        odd = ["sxtb16 {0}, {0}, ror #8", *products("{}", sums[1::2])]
+        if len(free) > 1:
+            return [f"sxtb16 {free[-1]}, {{}}", *products(free[-1], sums[::2]), *odd]
+        return ["sxtb16 {0}, {0}", *products("{}", sums[::2]), f"ldr {{}}, [{column}, #-4]", *odd]
+
     def _graded_word(self, outputs: int) -> list[str]:
         columns, values, free = self._registers()
         sums, free = free[: outputs * (1 + self.wide)], free[outputs * (1 + self.wide) :]
@@ -91,19 +110,12 @@ class Pass:
                 halves = zip("bt", sums[::2], sums[1::2], strict=False)
                 uses = [f"smlal{half}{side} {low}, {high}, {{}}, {value}" for half, low, high in halves]
             else:
-                spread = [f"sxtb16 {free[-1]}, {{}}", "sxtb16 {0}, {0}, ror #8"] * (self.weight_bytes == 1)
-                lanes = (
-                    zip("bbtt", (free[-1], "{}") * 2, strict=True) if spread else (("b", "{}"), ("t", "{}"))
-                )
-                pairs = zip(lanes, sums, strict=False)
-                uses = spread + [
-                    f"smla{half}{side} {total}, {word}, {value}, {total}" for (half, word), total in pairs
-                ]
+                uses = self._narrow_products(column, value, side, sums, free)
             loads.append((column, uses))
         # One write-back for all, since loads that each write one base back do not overlap on silicon.
         lines = [f"ldr {total}, [r2, #{4 * index}]" for index, total in enumerate(sums)][:0:-1]
         lines.append(f"ldr {sums[0]}, [r2], #{4 * len(sums)}")
-        lines += _batched(loads, free[:-1] if self.weight_bytes == 1 else free)
+        lines += _batched(loads, free[:-1] if self.weight_bytes == 1 and len(free) > 1 else free)
         return lines + [f"str {total}, [r3], #4" for total in sums]
 
     def _word(self, outputs: int) -> list[str]:
@@ -148,5 +160,6 @@ class Pass:
         start += ", the half-width sums" * self.takes_halves
         sums = "half-width sums" if self.leaves_halves else "sums"
         summary = f"{self.outputs} {sums}: {start} and the columns of {self.events} {kind}"
-        routine = routines.add(f"add_{self.events}_{kind}", summary, PARAMETERS, self.body(), 4)
+        role = f"add_{self.events}_{kind}"
+        routine = routines.add(role, summary, PARAMETERS, lambda saved: replace(self, saved=saved).body(), 4)
         return f"{routine}({', '.join(arguments)});"

@@ -67,7 +67,7 @@ class _Events:
                 f"const uint32_t count = (uint32_t){call.x}[0];",
             ]
         scanned = f"{self.scan.routine(call.routines)}({call.x}, events)"
-        lines = [f"int32_t events[{self.site.inputs}];", "NDTC_AT_MOST_TESTS(3);"]
+        lines = [call.function.local("int32_t", "events", self.site.inputs), "NDTC_AT_MOST_TESTS(3);"]
         if self.scan.splits:
             return [*lines, f"const uint32_t listed = {scanned}, count = listed & 0xFFFF;"]
         return [*lines, f"const uint32_t count = {scanned};"]
@@ -84,7 +84,8 @@ class _Events:
             statement = each.call(routines, "events + done", columns, sums, sums)
             return f"NDTC_PASSES(done, {end}, {each.events}, {turns}) {statement}"
 
-        lines = [*[f"int64_t sums[{site.outputs}];"] * full.wide, *self._list(call)]
+        lines = [call.function.local("int64_t", "sums", site.outputs)] if full.wide else []
+        lines += self._list(call)
         splits = bool(self.scan and self.scan.splits)
         # An input is on one list only and costs more as a graded event, so the worst case is all graded.
         whole = passes(full, "count", 0 if splits else (site.inputs - 1) // most)

@@ -6,19 +6,18 @@ leading zeros. If any count is above 1, the routine says so and another kernel t
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ndtc.codegen.kernel import Call, Kernel, Site
 from ndtc.codegen.text import indented
-from ndtc.codegen.thumb.assembly import as_words, cycles_of, moved, word_load
+from ndtc.codegen.thumb.assembly import SAVED, Saved, as_words, cycles_of, moved, word_load
 from ndtc.graph.bounds import Interval, product_bounds
 
 MOST_OUTPUTS, MOST_INPUTS = 6, 512
 # r0 points to the input and r1 to a mask's columns.
 MASK, TOP_BIT, ALL_BITS = "r2", "r12", "lr"
-REGISTERS = ("r3", "r4", "r5", "r6", "r7", "r8", "r9", "r10", "r11")
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,7 @@ class FewOutputs:
     outputs: int
     packed: bool  # two sums to a register
     checks: bool  # for counts above 1
+    saved: Saved = SAVED
 
     @property
     def words(self) -> int:
@@ -38,11 +38,11 @@ class FewOutputs:
 
     @property
     def sums(self) -> tuple[str, ...]:
-        return REGISTERS[-(self.words if self.packed else self.outputs) :]
+        return self.saved[-(self.words if self.packed else self.outputs) :]
 
     @property
     def free(self) -> tuple[str, ...]:
-        return REGISTERS[: -len(self.sums)]
+        return ("r3", *self.saved[: -len(self.sums)])
 
     def _mask(self, first: int) -> list[str]:
         count, lines = min(8, math.ceil(self.inputs / 4) - first), []
@@ -62,22 +62,25 @@ class FewOutputs:
 
     def _spike(self) -> list[str]:
         place, bit = self.free[:2]
-        words, sums = self.free[: self.words], self.sums
+        # With no third register free, the second serves twice.
+        words, sums = (*self.free, bit)[: self.words], self.sums
         lines = [
             f"clz {place}, {MASK}",
             f"lsr {bit}, {TOP_BIT}, {place}",
             f"add {place}, r1, {place}, lsl #{self.column_shift}",
         ]
         lines += [f"bics {MASK}, {MASK}, {bit}"]
-        lines += [f"ldr {word}, [{place}, #{4 * index}]" for index, word in reversed(list(enumerate(words)))]
+        loads = [f"ldr {word}, [{place}, #{4 * index}]" for index, word in enumerate(words)]
         if self.packed:
-            return lines + [
-                f"sadd16 {total}, {total}, {word}" for total, word in zip(sums, words, strict=True)
+            additions = [f"sadd16 {total}, {total}, {word}" for total, word in zip(sums, words, strict=True)]
+        else:
+            additions = [
+                f"sxtah {total}, {total}, {words[index // 2]}{', ror #16' * (index % 2)}"
+                for index, total in enumerate(sums)
             ]
-        return lines + [
-            f"sxtah {total}, {total}, {words[index // 2]}{', ror #16' * (index % 2)}"
-            for index, total in enumerate(sums)
-        ]
+        if len(set(words)) < len(words):
+            return [*lines, loads[2], *additions[4:], *loads[1::-1], *additions[:4]]
+        return [*lines, *loads[::-1], *additions]
 
     def body(self) -> list[str]:
         lines = [f"mov {TOP_BIT}, #0x80000000", *[f"mov {ALL_BITS}, #0"] * self.checks, "str r2, [sp]"]
@@ -98,7 +101,7 @@ class FewOutputs:
             ]
         results = self.sums
         if self.packed:
-            results = REGISTERS[: self.outputs]
+            results = (*self.free, TOP_BIT)[: self.outputs]
             lines += [
                 f"ldr {total}, [r1, #{(32 << self.column_shift) + 4 * index}]"
                 for index, total in enumerate(results)
@@ -142,7 +145,9 @@ def few_output_kernels(site: Site, fallback: Kernel) -> Iterator[Kernel]:
         summary = f"{site.inputs} spikes to {site.outputs} sums."
         summary += " Returns zero unless a count is above 1." * checks
         parameters = ["const uint8_t *x", "const uint32_t *columns", "int32_t *sums"]
-        routine = call.routines.add(role, summary, parameters, kernel.body(), 4, result)
+        routine = call.routines.add(
+            role, summary, parameters, lambda saved: replace(kernel, saved=saved).body(), 4, result
+        )
         attempt = f"{routine}({call.x}, {call.table('columns', table)}, {call.results})"
         lines = [f"if ({attempt}) {{", *indented(fallback.write(call)), "}"] if checks else [f"{attempt};"]
         return ["NDTC_AT_MOST_TESTS(32);", *lines]

@@ -13,7 +13,7 @@ import numpy as np
 
 from ndtc.codegen.kernel import Call, Kernel, Site
 from ndtc.codegen.tables import WITH_FPU
-from ndtc.codegen.thumb.assembly import added, moved
+from ndtc.codegen.thumb.assembly import SAVED, Saved, added, moved
 
 MOST_ROWS, MOST_WEIGHTS = 23, 8  # with the input in s0, these fill the FPU's 32 registers
 FIRST_SAVED = 16
@@ -39,7 +39,7 @@ class Floats:
 
     inputs: int
     outputs: int
-    events: bool  # walk a list of the inputs that are not zero, which runs from r8 to r12
+    events: bool  # walk a list of the inputs that are not zero, which ends at r12
     spikes: bool  # most events are 1, and need no multiply
 
     @property
@@ -55,7 +55,7 @@ class Floats:
             lines += [f"vadd.f32 s{row}, s{row}, s{weight}" for row, weight in enumerate(weights, 1 + first)]
         return lines
 
-    def _scan(self) -> list[str]:
+    def _scan(self, start: str, stride: str) -> list[str]:
         """List the inputs that are not zero, counting from 1 as their columns do."""
 
         def run(count: int) -> list[str]:
@@ -67,14 +67,14 @@ class Floats:
             return [moved("ldm", "r1", SCANNED[:count]), *tests] if count else []
 
         turns, rest = divmod(self.inputs, len(SCANNED))
-        lines = ["mov r8, sp", "mov r12, sp", "movs r3, #0", f"movw r9, #{4 * self.outputs}"]
+        lines = [f"mov {start}, sp", "mov r12, sp", "movs r3, #0", f"movw {stride}, #{4 * self.outputs}"]
         lines += [*_repeated(1, turns, run(len(SCANNED)), "lr"), *run(rest)]
         return lines + added("r1", "r1", -4 * (self.inputs + 1))
 
-    def _listed_columns(self, rows: int) -> list[str]:
+    def _listed_columns(self, rows: int, start: str, stride: str) -> list[str]:
         onward = ["cmp r3, r12", "bne 2b"]
-        lines = ["mov r3, r8", "cmp r3, r12", "beq 4f", "2:", "ldrh r5, [r3], #2", "mla r4, r5, r9, r0"]
-        lines.append("ldr r5, [r1, r5, lsl #2]")
+        lines = [f"mov r3, {start}", "cmp r3, r12", "beq 4f", "2:", "ldrh r5, [r3], #2"]
+        lines += [f"mla r4, r5, {stride}, r0", "ldr r5, [r1, r5, lsl #2]"]
         if self.spikes:
             lines += [f"cmp r5, {ONE}", "bne 3f", *self._column(rows, False), *onward, "b 4f", "3:"]
         return [*lines, "vmov s0, r5", *self._column(rows, True), *onward, "4:"]
@@ -90,8 +90,8 @@ class Floats:
         lines = ["mov r3, r1", *added("r4", "r0", 4 * self.outputs)]
         return [*lines, *_repeated(2, turns, column * unrolled, "r5"), *column * rest]
 
-    def _tile(self, rows: int) -> list[str]:
-        columns = self._listed_columns(rows) if self.events else self._all_columns(rows)
+    def _tile(self, rows: int, saved: Saved) -> list[str]:
+        columns = self._listed_columns(rows, *saved[4:6]) if self.events else self._all_columns(rows)
         return [
             f"vldmia r0, {_span(1, rows)}",
             *columns,
@@ -99,14 +99,15 @@ class Floats:
             f"adds r0, #{4 * rows}",
         ]
 
-    def body(self) -> list[str]:
+    def body(self, saved: Saved) -> list[str]:
         tiles, rest = divmod(self.outputs, self.tile_rows)
-        lines = _repeated(1, tiles, self._tile(self.tile_rows), "lr") + (self._tile(rest) if rest else [])
+        lines = _repeated(1, tiles, self._tile(self.tile_rows, saved), "lr")
+        lines += self._tile(rest, saved) if rest else []
         used = 1 + self.tile_rows + min(self.tile_rows, MOST_WEIGHTS)
         if used > FIRST_SAVED:
-            saved = _span(FIRST_SAVED, used - FIRST_SAVED)
-            lines = [f"vpush {saved}", *lines, f"vpop {saved}"]
-        return (self._scan() if self.events else []) + lines
+            kept = _span(FIRST_SAVED, used - FIRST_SAVED)
+            lines = [f"vpush {kept}", *lines, f"vpop {kept}"]
+        return (self._scan(*saved[4:6]) if self.events else []) + lines
 
     def cycles(self, events: float, ones: float) -> float:
         tiles = math.ceil(self.outputs / self.tile_rows)
@@ -119,11 +120,11 @@ class Floats:
 
 
 def _write(site: Site, kernel: Floats, call: Call) -> list[str]:
-    name = f"float_{'events' if kernel.events else 'dense'}_{site.inputs}x{site.outputs}"
+    name = f"{'events' if kernel.events else 'dense'}_float_{site.inputs}x{site.outputs}"
     summary = f"{site.inputs} inputs to {site.outputs} outputs, {kernel.tile_rows} rows at a time"
     parameters = ["const float *weights", "const float *x", "float *results"]
     frame = kernel.events * 4 * math.ceil(site.inputs / 2)
-    routine = call.routines.add(name, summary, parameters, kernel.body(), frame, condition=call.condition)
+    routine = call.routines.add(name, summary, parameters, kernel.body, frame, condition=call.condition)
     table = call.table("columns", np.vstack([site.node["bias"], site.node["weight"].T]))
     bound = [f"NDTC_AT_MOST_TESTS({site.inputs});"] * kernel.events
     return [*bound, f"{routine}({table}, {call.x}, {call.results});"]
@@ -137,7 +138,7 @@ def float_kernels(site: Site) -> Iterator[Kernel]:
         yield Kernel(
             f"{'events' if events else 'dense'}, float32",
             kernel.cycles(site.events, site.node["ones"]),
-            site.node["weight"].nbytes + 4 * len(kernel.body()),
+            site.node["weight"].nbytes + 4 * len(kernel.body(SAVED)),
             partial(_write, site, kernel),
             condition=WITH_FPU,
         )

@@ -12,10 +12,10 @@ from functools import partial
 import numpy as np
 
 from ndtc.codegen.kernel import LISTED_CYCLES, LISTING_CYCLES, Call, Kernel, Listing, Site
-from ndtc.codegen.thumb.assembly import SAVED, moved
+from ndtc.codegen.thumb.assembly import SAVED, Saved, moved
 
 MOST_OUTPUTS = 512
-TILE_WORDS, EVENTS_A_TURN = 4, 3
+EVENTS_A_TURN = 3
 # The frame: the list, the biases and the results.
 LIST, BIASES, RESULTS, FRAME = 0, 4, 8, 12
 
@@ -29,9 +29,9 @@ class PairedEvents:
     def words(self) -> int:
         return math.ceil(self.outputs / 2)
 
-    def _tile(self, first: int) -> list[str]:
-        words = min(TILE_WORDS, self.words - first)
-        sums, weights = SAVED[: 2 * words], ("r3", "r12", "lr", "r1")[-words:]
+    def _tile(self, first: int, saved: Saved) -> list[str]:
+        words = min(len(saved) // 2, self.words - first)
+        sums, weights = saved[: 2 * words], ("r3", "r12", "lr", "r1")[-words:]
         pairs = list(zip(sums[::2], sums[1::2], strict=True))
         event = ["ldr r1, [r0], #8", "ldr r2, [r0, #-4]"]
         event += [f"ldr {word}, [r1, #{4 * (first + index)}]" for index, word in enumerate(weights)]
@@ -67,12 +67,12 @@ class PairedEvents:
             ]
         return lines
 
-    def body(self) -> list[str]:
-        lines = ["stm sp, {r0, r1, r2}"]
-        return lines + [line for first in range(0, self.words, TILE_WORDS) for line in self._tile(first)]
+    def body(self, saved: Saved) -> list[str]:
+        tiles = (self._tile(first, saved) for first in range(0, self.words, len(saved) // 2))
+        return ["stm sp, {r0, r1, r2}", *(line for tile in tiles for line in tile)]
 
     def cycles(self, density: float) -> float:
-        tiles = math.ceil(self.words / TILE_WORDS)
+        tiles = math.ceil(self.words / (len(SAVED) // 2))
         events = density * self.inputs
         listing = self.inputs * LISTING_CYCLES + events * LISTED_CYCLES
         return 35 + listing + (events + 0.7) * (5 * tiles + 2 * self.words) + 9 * tiles + 7 * self.words
@@ -93,12 +93,10 @@ def paired_event_kernels(site: Site) -> Iterator[Kernel]:
     def write(call: Call) -> list[str]:
         parameters = ["const int32_t *events", "const uint32_t *biases", "int32_t *sums"]
         summary = f"A list of events to {site.outputs} sums, two to a multiplication"
-        routine = call.routines.add(
-            f"add_events_to_{site.outputs}", summary, parameters, kernel.body(), FRAME
-        )
+        routine = call.routines.add(f"add_events_to_{site.outputs}", summary, parameters, kernel.body, FRAME)
         arguments = f"{call.x}, {call.table('columns', table())}, {call.results}"
         return [f"NDTC_AT_MOST_TESTS({site.inputs});", f"{routine}({arguments});"]
 
-    flash = 4 * kernel.words * site.inputs + 4 * len(kernel.body())
+    flash = 4 * kernel.words * site.inputs + 4 * len(kernel.body(SAVED))
     listing = Listing(table, 2 * kernel.words, kernel.words)
     yield Kernel("events, int8 in pairs", kernel.cycles(site.node["density"]), flash, write, listing)
