@@ -2,12 +2,15 @@
 #include <stdint.h>
 
 #include "board.h"
+#include "decoder_recording.h"
 #include "decoder_selftest.h"
 
-#ifndef BIN_MS
-#define BIN_MS 5 /* the bin width that the decoder was trained on */
+#define SAMPLE_US (1000000 / SAMPLE_HZ)
+#ifndef DECODER_BIN_US
+#error "this decoder was exported with no bin width: define DECODER_BIN_US as the one that it was trained on"
+#elif DECODER_BIN_US < SAMPLE_US || 1000000 % SAMPLE_HZ != 0
+#error "SAMPLE_HZ must divide a million, and give each bin at least one sample"
 #endif
-#define SAMPLES_PER_BIN (SAMPLE_HZ * BIN_MS / 1000)
 #define THRESHOLD_MICROVOLTS (-60)
 
 static decoder_input_t bins[2][DECODER_INPUTS];
@@ -17,20 +20,21 @@ static volatile int bin_full; /* the other bin belongs to the main loop until it
 void on_sample_timer(void)
 {
     static uint8_t was_below[DECODER_INPUTS];
-    static int samples;
+    static int32_t elapsed_us; /* within this bin */
     decoder_input_t *counts = bins[filling];
     for (int channel = 0; channel < DECODER_INPUTS; channel++) {
         uint8_t below = board_microvolts(channel) < THRESHOLD_MICROVOLTS;
-        if (samples == 0)
+        if (elapsed_us < SAMPLE_US)
             counts[channel] = 0;
         if (below && !was_below[channel] && counts[channel] < UINT8_MAX)
             counts[channel]++;
         was_below[channel] = below;
     }
-    if (++samples == SAMPLES_PER_BIN) {
+    elapsed_us += SAMPLE_US;
+    if (elapsed_us >= DECODER_BIN_US) {
         if (bin_full)
             board_stop("the decoder missed its deadline");
-        samples = 0;
+        elapsed_us -= DECODER_BIN_US; /* the rest carries over, so that bins keep time with any width */
         filling = !filling;
         bin_full = 1;
     }
