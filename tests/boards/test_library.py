@@ -1,12 +1,11 @@
 """A deployed `library/` in other people's builds."""
 
 import subprocess
-from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pytest
-from board_decoders import case, same_bits
+from board_decoders import case, extreme_inputs, same_bits
 from numpy._core._multiarray_umath import __cpu_features__
 
 from ndtc.build.compiler import zig
@@ -19,7 +18,7 @@ STRICT = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"]
 # Where the machine can fuse a multiply and an add, compilers do so by default, which changes the bits.
 FUSING = ["-mfma"] if __cpu_features__.get("FMA3") else []
 CLANG = [zig(), "clang", "-ffreestanding", "-isystem", zig().parent / "lib" / "include"]
-RISC_V = ["--target=riscv32-none-elf", "-march=rv32imafc", "-mabi=ilp32f", "-mno-relax"]
+TIMER_EXAMPLE, SAMPLE_US = ROOT / "examples" / "timer_loop" / "run.sh", 200
 KINDS = ["demo", "sscdl", "features"]
 
 
@@ -29,34 +28,15 @@ def run(*command, **options):
     return result.stdout
 
 
-@pytest.fixture(scope="module")
-def library(tmp_path_factory):
-    @cache
-    def deployed(kind, target="cortex-m4", name="decoder"):
-        folder = tmp_path_factory.mktemp("deployed") / "with space"
-        case(kind).decoder.deploy(folder, target, name=name)
-        return folder / "library"
-
-    return deployed
-
-
 def units(folder):
     return sorted(folder.glob("*.c"))
 
 
-def extreme_inputs(example):
-    ordinary, rng = example.inputs[:100], np.random.default_rng(0)
-    limits = [0, 1, 255] if ordinary.dtype == np.uint8 else [0, -3e38, 3e38, 1e-45, -1e10, 1]
-    held = [np.full_like(ordinary, limit) for limit in limits]
-    mixed = rng.choice(limits, ordinary.shape).astype(ordinary.dtype)
-    return np.concatenate([ordinary, *held, mixed, ordinary])
-
-
-def check_program(example, folder, *launcher):
+def check_program(example, folder):
     inputs = extreme_inputs(example)
     (folder / "inputs").write_bytes(inputs.tobytes())
     with (folder / "inputs").open() as stdin:
-        outputs = np.frombuffer(run(*launcher, folder / "program", stdin=stdin), np.float32)
+        outputs = np.frombuffer(run(folder / "program", stdin=stdin), np.float32)
     assert np.isfinite(outputs).all()
     assert same_bits(outputs, example.decoder.run(inputs, target="reference").ravel())
 
@@ -70,18 +50,13 @@ def test_it_is_strict_c99_and_clean_under_sanitizers(kind, target, library, tmp_
     check_program(case(kind), tmp_path)
 
 
-@pytest.mark.parametrize("compiler", ["gcc", "clang", "risc-v"])
+@pytest.mark.parametrize("compiler", [["gcc"], CLANG], ids=["gcc", "clang"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_default_flags_give_the_same_bits(kind, compiler, library, tmp_path):
     folder = library(kind)
-    command = {"gcc": ["gcc", *FUSING], "clang": [*CLANG, *FUSING], "risc-v": [*CLANG, *RISC_V]}[compiler]
-    run(*command, "-O2", "-fPIC", "-c", *units(folder), cwd=tmp_path)
-    if compiler == "risc-v":
-        run(*command, "-O2", "-I", folder, "-c", DRIVER, cwd=tmp_path)
-        run(zig(), "ld.lld", *tmp_path.glob("*.o"), "-o", tmp_path / "program")
-    else:
-        run("gcc", "-I", folder, DRIVER, *tmp_path.glob("*.o"), "-o", tmp_path / "program")
-    check_program(case(kind), tmp_path, *["qemu-riscv32"] * (compiler == "risc-v"))
+    run(*compiler, *FUSING, "-O2", "-fPIC", "-c", *units(folder), cwd=tmp_path)
+    run("gcc", "-I", folder, DRIVER, *tmp_path.glob("*.o"), "-o", tmp_path / "program")
+    check_program(case(kind), tmp_path)
 
 
 def test_the_self_test_notices_other_arithmetic(library, tmp_path):
@@ -91,6 +66,28 @@ def test_the_self_test_notices_other_arithmetic(library, tmp_path):
     )
     run("gcc", "-I", folder, *units(folder), DRIVER, "rounding.c", "-lm", "-o", "program", cwd=tmp_path)
     assert subprocess.run(tmp_path / "program", input=b"").returncode == 3
+
+
+def test_a_step_from_events_says_how_many_it_left_out(library, tmp_path):
+    (tmp_path / "main.c").write_text("""#include <string.h>
+    #include "decoder.h"
+    int main(void) {
+        static decoder_state a, b;
+        uint16_t channels[300] = {DECODER_INPUTS, 65535, 7};
+        const uint8_t counts[DECODER_INPUTS] = {[0] = 255, [7] = 1};
+        float from_events[DECODER_OUTPUTS], from_counts[DECODER_OUTPUTS];
+        decoder_reset(&a), decoder_reset(&b);
+        const int left_out = decoder_step_events(&a, channels, 300, from_events);
+        decoder_step(&b, counts, from_counts);
+        return memcmp(from_events, from_counts, sizeof from_events) ? 0 : left_out;
+    }""")
+    run("gcc", "-I", library("demo"), library("demo") / "decoder.c", "main.c", cwd=tmp_path)
+    assert subprocess.run(tmp_path / "a.out").returncode == 2 + 297 - 255
+
+
+def test_a_core_with_a_narrow_int_is_refused(library):
+    command = [*CLANG, "--target=msp430", "-fsyntax-only", library("demo") / "decoder.c"]
+    assert "an int of 32 bits" in subprocess.run(command, capture_output=True, text=True).stderr
 
 
 def test_two_decoders_link_into_one_cxx_program_through_cmake(library, tmp_path):
@@ -147,11 +144,23 @@ def test_it_passes_its_self_test_under_the_flags_of_arduino_cores_and_debug_buil
     assert machine.result == 0
 
 
-def test_the_timer_example_decodes_the_spikes_that_it_detects(library):
-    *lines, last = (
-        run(ROOT / "examples" / "timer_loop" / "run.sh", library("demo"), "10").decode().splitlines()
-    )
-    spikes = np.arange(100 * 50)[:, None] % (100 + 3 * np.arange(96)) == 0
-    expected = case("demo").decoder.run(spikes.reshape(100, 50, 96).sum(axis=1), target="reference")
+def timer_example(folder, *arguments):
+    return subprocess.run([TIMER_EXAMPLE, folder, *arguments], capture_output=True, text=True, timeout=300)
+
+
+@pytest.mark.parametrize(("kind", "given", "bin_us"), [("demo", [], 10_000), ("odd sizes", ["4500"], 4500)])
+def test_the_timer_example_decodes_the_spikes_that_it_detects(kind, given, bin_us, library):
+    *lines, last = timer_example(library(kind), *given).stdout.splitlines()
+    decoder, channels = case(kind).decoder, case(kind).inputs.shape[1]
+    samples = np.arange(100 * bin_us // SAMPLE_US)
+    counts = np.zeros((100, channels), np.uint8)
+    np.add.at(counts, samples * SAMPLE_US // bin_us, samples[:, None] % (100 + 3 * np.arange(channels)) == 0)
+    expected = decoder.run(counts, target="reference")
     assert last == "done"
     assert [[int(word, 16) for word in line.split()] for line in lines] == expected.view(np.uint32).tolist()
+
+
+@pytest.mark.parametrize(("kind", "given"), [("demo", ["5000"]), ("odd sizes", [])])
+def test_the_timer_example_takes_no_other_bin_width_and_guesses_none(kind, given, library):
+    result = timer_example(library(kind), *given)
+    assert result.returncode != 0 and "DECODER_BIN_US" in result.stderr

@@ -1,8 +1,12 @@
 """Every kernel, at awkward sizes, against the interpreter. The cost model is taken out of the choice."""
 
+import re
+
+import capstone
 import numpy as np
 import pytest
 
+from ndtc.build import cross
 from ndtc.codegen import generate, products
 from ndtc.graph import Builder, Interpreter
 from ndtc.graph.bounds import Interval, product_bounds, whole_numbers
@@ -25,6 +29,20 @@ LAYERS = {
     "16-bit on graded": (32767, (-256, 255)),
     "64-bit sums": (32767, (-32768, 32767)),
 }
+
+
+def check_without_r9(library, inputs, expected):
+    """The kernels have a second form, for builds that reserve a register."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cross, "FLAGS", (*cross.FLAGS, "-ffixed-r9", "-O1"))
+        firmware = FirmwareRunner(library, load_board("cortex-m4"))
+    assert firmware.run(inputs).outputs.tobytes() == expected.tobytes()
+    disassembler = capstone.Cs(capstone.CS_ARCH_ARM, capstone.CS_MODE_THUMB | capstone.CS_MODE_MCLASS)
+    for function in firmware.program.functions:
+        if f"NDTC_ASSEMBLY({function.name}," in library.files.get("decoder_kernels.h", ""):
+            code = firmware.machine.view(function.start, function.end - function.start).tobytes()
+            operands = " ".join(line[3] for line in disassembler.disasm_lite(code, 0))
+            assert "pc" in operands and not re.search(r"\b(r9|sb)\b", operands), function.name
 
 
 def product(b, x, rng, outputs, largest, reach):
@@ -77,6 +95,8 @@ def test_each_kernel_gives_the_interpreters_bits_within_the_worst_case(layer, mo
         trace = firmware.run(inputs)
         assert trace.outputs.tobytes() == expected.tobytes(), turn
         assert turn % 4 or trace.cycles.max() <= firmware.worst_case()
+        if turn % 3 == 1:
+            check_without_r9(firmware.library, inputs, expected)
         used |= {stage.kernel for stage in firmware.library.stages}
     wanted = ["dense, int", "dense, pruned", "events, int", "events, pruned"]
     wanted += {"8-bit on graded": ["events, int8 in pairs"]}.get(layer, [])
@@ -117,6 +137,7 @@ def test_each_float_kernel_adds_in_the_interpreters_order(kind, monkeypatch):
     assert "vldmia" in firmware.library.files["decoder_kernels.h"]
     assert trace.outputs.tobytes() == Interpreter(graph).run(inputs).tobytes()
     assert trace.cycles.max() <= firmware.worst_case() <= 1.25 * trace.cycles.max()
+    check_without_r9(firmware.library, inputs, trace.outputs)
 
 
 CONVOLUTIONS = [
