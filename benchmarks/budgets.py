@@ -11,11 +11,11 @@ import numpy as np
 from torch import nn
 
 import ndtc
-from ndtc.files import write_file
+from ndtc.backends.mcu.emulated import EmulatedRunner
 from ndtc.models.checkpoints import load_decoder
 from ndtc.models.closed_loop import demo_files
 from ndtc.models.sscdl import SSCDL
-from ndtc.targets.mcu import EmulatedRunner
+from ndtc.support.files import write_file
 
 RECORD = Path(__file__).with_suffix(".json")
 CASES = {

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from workloads import exported, workload
 
 import ndtc
+from ndtc.backends.runner import Trace
 from ndtc.graph import Builder
 from ndtc.models.egru import EGRUDecoder
 from ndtc.spinnaker2 import open_chip
@@ -20,9 +21,8 @@ from ndtc.spinnaker2.chip import CHIP
 from ndtc.spinnaker2.emulation import EmulatedChip
 from ndtc.spinnaker2.manifest import chip_files
 from ndtc.spinnaker2.parts import split
-from ndtc.spinnaker2.placing import build_parts
+from ndtc.spinnaker2.placement import build_parts
 from ndtc.spinnaker2.populations import Populations
-from ndtc.targets.runner import Trace
 
 STEPS = 300
 

@@ -9,9 +9,9 @@ from measuring import peer_graph
 from tables import table, times
 from workloads import exported, workload
 
+from ndtc.backends.mcu.emulated import EmulatedRunner
 from ndtc.graph import Graph
 from ndtc.interchange import onnx_bytes
-from ndtc.targets.mcu import EmulatedRunner
 
 STREAMED_STEPS = 2000
 

@@ -9,6 +9,7 @@ from peers import cmsis_dsp, emx
 from peers.building import SETTINGS, link_peer
 from torch import nn
 
+from ndtc.backends.mcu.emulated import EmulatedRunner
 from ndtc.container import Compiled
 from ndtc.emulator import Machine, read_elf
 from ndtc.frontends.pytorch import capture
@@ -17,7 +18,6 @@ from ndtc.graph.interpreter import Interpreter
 from ndtc.metrics import r2
 from ndtc.passes import tidy
 from ndtc.passes.fold_affine import fold_affine
-from ndtc.targets.mcu import EmulatedRunner
 
 PEERS: dict[str, Callable[[Graph], tuple[dict[str, str], list[str]]]] = {
     "CMSIS-DSP float32": cmsis_dsp.program,

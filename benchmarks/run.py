@@ -13,8 +13,8 @@ import sweeps
 import torch
 from workloads import NAMES, ROOT
 
-from ndtc.errors import NdtcError
-from ndtc.files import write_file
+from ndtc.support.errors import NdtcError
+from ndtc.support.files import write_file
 
 PAGE = ROOT / "docs" / "performance.md"
 TABLES: dict[str, Callable[[Sequence[str]], str]] = {

@@ -11,7 +11,7 @@ from measuring import PEERS, measure_ours, measure_peers, peer_graph
 from tables import table
 
 import ndtc
-from ndtc.files import replacing
+from ndtc.support.files import replacing
 
 CHANNELS, STEPS = 96, 600
 DENSITIES = (0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)

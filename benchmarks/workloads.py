@@ -14,10 +14,10 @@ import torch
 from torch import Tensor, nn
 
 import ndtc
-from ndtc.build.cache import cached
 from ndtc.models.checkpoints import load_decoder
 from ndtc.models.training import train_on_recording
 from ndtc.recordings import Recording, load_recording
+from ndtc.support.cache import cached
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT / "tests"))

@@ -15,8 +15,8 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from ndtc.errors import NdtcError
-from ndtc.files import PathLike, write_file
+from ndtc.support.errors import NdtcError
+from ndtc.support.files import PathLike, write_file
 
 VERSION = 1
 RECORD = "ndtc"

@@ -10,7 +10,7 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.signal import lfilter
 from torch import Tensor, nn
 
-from ndtc.errors import NdtcError
+from ndtc.support.errors import NdtcError
 
 ASSUMED_BIN_S = 0.05
 # The smoothing filter is a damped spring. For the same delay it passes less noise than one pole does.

@@ -1,9 +1,9 @@
 """Small Cortex-M programs for the emulator's tests."""
 
-from ndtc.build.cache import cached
 from ndtc.build.compiler import run_tool, zig
 from ndtc.build.cross import CLANG_TARGETS, CORE_FLAGS
 from ndtc.emulator import read_elf
+from ndtc.support.cache import cached
 
 
 def link_functions(bodies, core="cortex-m4"):

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 
 import ndtc
-from ndtc.decoder import Decoder
+from ndtc.api.decoder import Decoder
 from ndtc.graph import Builder
 from ndtc.passes import fold
 from ndtc.quantize import quantize

@@ -3,11 +3,11 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ndtc.errors import NdtcError
+from ndtc.support.errors import NdtcError
 
 if TYPE_CHECKING:
-    from ndtc.decoder import Decoder, load
-    from ndtc.exporting import export
+    from ndtc.api.decoder import Decoder, load
+    from ndtc.api.export import export
     from ndtc.recordings import Recording, load_recording
 
 __version__ = "0.1.0"
@@ -15,9 +15,9 @@ __all__ = ["Decoder", "NdtcError", "Recording", "export", "load", "load_recordin
 
 # Imported at first use, so that `ndtc --help` loads no NumPy.
 _HOMES = {
-    "Decoder": "decoder",
-    "load": "decoder",
-    "export": "exporting",
+    "Decoder": "api.decoder",
+    "load": "api.decoder",
+    "export": "api.export",
     "Recording": "recordings",
     "load_recording": "recordings",
 }

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ndtc.errors import NdtcError
+from ndtc.support.errors import NdtcError
 
 # Fewer bins, or a lower R² after the best rescaling, do not show that two shapes match.
 FEWEST_BINS, LEAST_SHAPE = 50, 0.2

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
-from ndtc.build.cache import cached
 from ndtc.build.compiler import lay_out, run_tool, zig
 from ndtc.build.cross import CLANG_TARGETS, CORE_FLAGS
-from ndtc.errors import NdtcError
+from ndtc.support.cache import cached
+from ndtc.support.errors import NdtcError
 
 GCC = "arm-none-eabi-gcc"
 CORE = ("-mthumb", *CORE_FLAGS["cortex-m4"])

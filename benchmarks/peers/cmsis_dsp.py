@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ndtc.build.cache import cache_folder
 from ndtc.build.compiler import run_tool
 from ndtc.graph import Graph, Node
+from ndtc.support.cache import cache_folder
 
 VERSION = "1.10.3"
 SHA256 = "307d32298faa7c58db912851027fce35f886fec7eb1a27c4b309ce1a97f47519"

@@ -4,10 +4,10 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-from ndtc.build.cache import cached
 from ndtc.build.compiler import run_tool
 from ndtc.graph import Graph
 from ndtc.interchange import onnx_bytes
+from ndtc.support.cache import cached
 
 # Temporaries on the stack and weights in the C file, where the defaults are the heap and a file to read.
 OPTIONS = (

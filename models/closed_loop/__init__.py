@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from ndtc.files import PathLike
 from ndtc.models.closed_loop.demo import demo_files, demo_neurons
 from ndtc.models.closed_loop.neuron_file import read_neurons
 from ndtc.models.closed_loop.neurons import Perturbation, Population
 from ndtc.models.closed_loop.running import run_trials
 from ndtc.models.closed_loop.task import Task
+from ndtc.support.files import PathLike
 
 __all__ = ["Perturbation", "Population", "Task", "demo_files", "demo_neurons", "open_task", "run_trials"]
 

@@ -12,10 +12,10 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from ndtc.files import PathLike
 from ndtc.models.closed_loop import open_task
 from ndtc.models.closed_loop.neurons import Population
 from ndtc.models.closed_loop.task import MOST_STEPS, MOVE_PER_OUTPUT, Cursor, as_pairs, shaped_reward
+from ndtc.support.files import PathLike
 
 Info = dict[str, Any]
 

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndtc.errors import NdtcError
 from ndtc.models.closed_loop.neurons import BIN_S
 from ndtc.models.closed_loop.running import Block, run_trials
 from ndtc.models.closed_loop.task import Task
 from ndtc.profile.operations import count_operations
-from ndtc.progress import progress
+from ndtc.support.errors import NdtcError
+from ndtc.support.progress import progress
 
 if TYPE_CHECKING:
-    from ndtc.decoder import Decoder
+    from ndtc.api.decoder import Decoder
 
 MAP_SHARES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ndtc.errors import NdtcError
-from ndtc.files import PathLike
 from ndtc.models.closed_loop.neurons import Population
 from ndtc.recordings.tables import read_table
+from ndtc.support.errors import NdtcError
+from ndtc.support.files import PathLike
 
 MAX_BYTES = 1 << 20
 MAX_NEURONS = 4096

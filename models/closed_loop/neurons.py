@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ndtc.errors import NdtcError
+from ndtc.support.errors import NdtcError
 
 BIN_S = 0.01
 SATURATION = 0.06 / 1.5  # the intention, along its direction, at which a neuron reaches its highest rate

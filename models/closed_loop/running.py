@@ -8,11 +8,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ndtc.errors import NdtcError
 from ndtc.models.closed_loop.neurons import BIN_S
 from ndtc.models.closed_loop.outcomes import Outcomes
 from ndtc.models.closed_loop.task import MOVE_PER_OUTPUT, TARGET_RADIUS, Cursor, Task, as_pairs, random_stream
 from ndtc.recordings import Recording, Trials
+from ndtc.support.errors import NdtcError
 
 # Every trial is scored, but only these first ones are kept in full, so that memory stays flat.
 KEPT_TRIALS = 200

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from ndtc import metrics
-from ndtc.decoder import Decoder, load
-from ndtc.errors import NdtcError
-from ndtc.files import PathLike
-from ndtc.progress import progress
+from ndtc.api.decoder import Decoder, load
 from ndtc.recordings import Recording, RecordingLike, load_recording
+from ndtc.support.errors import NdtcError
+from ndtc.support.files import PathLike
+from ndtc.support.progress import progress
 from ndtc.targets import DEFAULT_TARGET
 
 IN_PYTORCH = "PyTorch"

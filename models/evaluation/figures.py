@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from ndtc.models.evaluation.days import Day
 from ndtc.recordings import Recording
-from ndtc.tabulating import printable
+from ndtc.support.tables import printable
 
 DRAWN_TRIALS = 64
 TRACED_BINS = 300

@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 from joblib import Parallel, delayed
 
-from ndtc.errors import NdtcError
-from ndtc.exporting import export
-from ndtc.files import PathLike
+from ndtc.api.export import export
 from ndtc.models.adaptive_egru import AdaptiveEGRU
 from ndtc.models.checkpoints import checkpoint_bytes
 from ndtc.models.evaluation.days import check_sizes, evaluate, scorable
@@ -18,10 +16,12 @@ from ndtc.models.sscdl import SSCDL
 from ndtc.models.training import EGRURecipe, SSCDLRecipe, choose_recipe, fit
 from ndtc.models.training.fitting import Recipe
 from ndtc.models.training.sscdl import PAPER_RECIPE
-from ndtc.output_folder import OutputFolder, write_folder
-from ndtc.progress import progress
 from ndtc.recordings import Recording, RecordingLike
 from ndtc.recordings.fitting import holds_rates
+from ndtc.support.errors import NdtcError
+from ndtc.support.files import PathLike
+from ndtc.support.output_folder import OutputFolder, write_folder
+from ndtc.support.progress import progress
 
 # The paper masks 0 to 64 of 96 channels.
 SWEPT_SHARES = (0, 1 / 12, 1 / 6, 1 / 4, 1 / 3, 1 / 2, 2 / 3)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ndtc.tabulating import ABSENT, number, percent, table
+from ndtc.support.tables import ABSENT, number, percent, table
 
 COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
     "r2": ("R²", "{:.3f}".format),

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from ndtc.errors import NdtcError
 from ndtc.models.recording_decoder import RecordingDecoder
 from ndtc.models.threads import one_thread
+from ndtc.support.errors import NdtcError
 
 CHECKS = 20
 

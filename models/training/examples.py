@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from ndtc import metrics
-from ndtc.errors import NdtcError
 from ndtc.models.preprocessing import Lookup
 from ndtc.models.recording_decoder import RecordingDecoder
 from ndtc.recordings import Recording
+from ndtc.support.errors import NdtcError
 
 STRETCHES = 40
 HOLD_OUT_EVERY = 10

@@ -7,16 +7,16 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ndtc.errors import NdtcError
-from ndtc.files import PathLike, check_outputs, named_files, protecting
 from ndtc.models.checkpoints import save_decoder
 from ndtc.models.preprocessing import ASSUMED_BIN_S
 from ndtc.models.training.consistency import Trained, repeatable
 from ndtc.models.training.egru import EGRURecipe
 from ndtc.models.training.sscdl import PAPER_RECIPE, SSCDLRecipe
-from ndtc.progress import progress
 from ndtc.recordings import Recording, RecordingLike, load_recording
 from ndtc.recordings.fitting import holds_rates
+from ndtc.support.errors import NdtcError
+from ndtc.support.files import PathLike, check_outputs, named_files, protecting
+from ndtc.support.progress import progress
 
 Recipe = SSCDLRecipe | EGRURecipe
 RECIPES: dict[tuple[str, str | None], Recipe] = {

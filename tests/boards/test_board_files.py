@@ -6,8 +6,8 @@ import pytest
 from toy_library import toy_library
 
 from ndtc.build.image import build_image
-from ndtc.errors import NdtcError
-from ndtc.targets.board import Memory, board_names, load_board
+from ndtc.machine.board import Memory, board_names, load_board
+from ndtc.support.errors import NdtcError
 
 OWN = """\
 core = "cortex-m4"

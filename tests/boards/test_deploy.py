@@ -13,12 +13,12 @@ from intelhex import IntelHex
 from pyocd.probe.aggregator import DebugProbeAggregator
 from stand_in_probe import Chip, StandInProbe
 
+from ndtc.backends.deploy import deploy
+from ndtc.backends.mcu.emulated import EmulatedRunner
 from ndtc.cli import cli
-from ndtc.deploy import deploy
-from ndtc.errors import NdtcError
-from ndtc.output_folder import MANIFEST
-from ndtc.targets.board import load_board
-from ndtc.targets.mcu import EmulatedRunner
+from ndtc.machine.board import load_board
+from ndtc.support.errors import NdtcError
+from ndtc.support.output_folder import MANIFEST
 
 
 def contents(folder):

@@ -5,9 +5,9 @@ import pytest
 from pyocd.probe.aggregator import DebugProbeAggregator
 from stand_in_probe import PAGE_BYTES, Chip, StandInProbe
 
-from ndtc.deploy.flash import find_probe, flash_image
-from ndtc.errors import NdtcError
-from ndtc.targets.board import Memory, Probe, load_board
+from ndtc.backends.mcu.flash import find_probe, flash_image
+from ndtc.machine.board import Memory, Probe, load_board
+from ndtc.support.errors import NdtcError
 
 BOARD = load_board("microbit")
 IMAGE = bytes(value | 0x80 for value in random.Random(0).randbytes(2500))

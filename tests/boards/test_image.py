@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from toy_library import toy_counts, toy_library, toy_outputs
 
+from ndtc.backends.mcu import emulated
 from ndtc.build.cross import link_program
 from ndtc.build.image import build_image
 from ndtc.emulator import Machine, read_elf
-from ndtc.errors import NdtcError
-from ndtc.targets import mcu
-from ndtc.targets.board import Memory, load_board
+from ndtc.machine.board import Memory, load_board
+from ndtc.support.errors import NdtcError
 
 COMPILERS = [None, "arm-none-eabi-gcc"]
 NESTED = """
@@ -23,9 +23,9 @@ int root(int i) { return middle(i) + leaf(i); }
 @pytest.mark.parametrize("cc", COMPILERS)
 @pytest.mark.parametrize("board", ["cortex-m4", "microbit"])
 def test_the_image_computes_and_keeps_its_state_between_runs(board, cc, monkeypatch):
-    monkeypatch.setattr(mcu, "BLOCK_BYTES", 500)
+    monkeypatch.setattr(emulated, "BLOCK_BYTES", 500)
     counts = toy_counts(100, inputs=13)
-    runner = mcu.FirmwareRunner(toy_library(13), load_board(board), cc=cc)
+    runner = emulated.FirmwareRunner(toy_library(13), load_board(board), cc=cc)
     first, rest = runner.run(counts[:70]), runner.run(counts[70:])
     assert np.array_equal(np.vstack([first.outputs, rest.outputs]), toy_outputs(counts))
     assert 0 < first.stage_cycles["weigh"] < first.cycles.sum()

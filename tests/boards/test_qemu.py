@@ -16,12 +16,12 @@ from click.testing import CliRunner
 from qemu_board import qemu
 from serial import rfc2217
 
+from ndtc.backends.mcu import serial_link
+from ndtc.backends.mcu.emulated import EmulatedRunner
+from ndtc.backends.mcu.serial_runner import SerialRunner
 from ndtc.cli import cli
-from ndtc.errors import NdtcError
-from ndtc.targets import serial_link
-from ndtc.targets.board import load_board
-from ndtc.targets.mcu import EmulatedRunner
-from ndtc.targets.serial_runner import SerialRunner
+from ndtc.machine.board import load_board
+from ndtc.support.errors import NdtcError
 
 BOARDS = ["stm32f405", "microbit", "mps2-an386"]
 

@@ -2,9 +2,9 @@
 
 from board_decoders import case
 
+from ndtc.backends.mcu.emulated import EmulatedRunner
 from ndtc.emulator import Machine, Region
-from ndtc.targets.board import load_board
-from ndtc.targets.mcu import EmulatedRunner
+from ndtc.machine.board import load_board
 
 DEMCR, DWT_CTRL = 0xE000_EDFC, 0xE000_1000
 RCC_AHB1ENR, GPIOA, GPIOB = 0x4002_3830, 0x4002_0000, 0x4002_0400

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from toy_library import toy_counts, toy_library, toy_outputs
 
+from ndtc.backends.mcu.serial_link import END, ESCAPE, Kind, decode_frame, encode_frame
 from ndtc.build.image import server_sources
-from ndtc.targets.board import load_board
-from ndtc.targets.serial_link import END, ESCAPE, Kind, decode_frame, encode_frame
+from ndtc.machine.board import load_board
 
 # The counter moves on by 5 with each reading, and by a further 100 across a step.
 MAIN = """

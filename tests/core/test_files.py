@@ -13,11 +13,11 @@ import torch
 from profiled_decoders import mlp, ndtc_command, save_files
 
 import ndtc
-from ndtc.build.cache import cached
-from ndtc.files import write_file
 from ndtc.models.evaluation.studies import study
 from ndtc.models.training import train_on_recording
-from ndtc.output_folder import MANIFEST, open_folder, write_folder
+from ndtc.support.cache import cached
+from ndtc.support.files import write_file
+from ndtc.support.output_folder import MANIFEST, open_folder, write_folder
 
 OLD = {"a": b"old a", "library/b": b"old b", "library/stale": b"old"}
 NEW = {"a": b"new a", "library/b": b"new b", "library/added": b"new"}

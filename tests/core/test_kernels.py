@@ -6,17 +6,17 @@ import capstone
 import numpy as np
 import pytest
 
+from ndtc.backends.mcu.emulated import FirmwareRunner
 from ndtc.build import cross
 from ndtc.codegen import generate, products
 from ndtc.graph import Builder, Interpreter
 from ndtc.graph.bounds import Interval, product_bounds, whole_numbers
 from ndtc.graph.spec import check_quantized
+from ndtc.machine.board import load_board
 from ndtc.quantize.filters import proved_bounds
 from ndtc.quantize.lowering import Lowering
 from ndtc.quantize.plan import Arithmetic, Plan, Precision
 from ndtc.quantize.statistics import measure
-from ndtc.targets.board import load_board
-from ndtc.targets.mcu import FirmwareRunner
 
 SHAPES = [(1, 1), (2, 3), (3, 6), (7, 2), (33, 5), (31, 9), (64, 16), (97, 17), (163, 4), (18, 77)]
 # The largest weight, and the input's range.

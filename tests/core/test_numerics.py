@@ -7,7 +7,6 @@ from scipy.special import erf, expit
 
 from ndtc import NdtcError
 from ndtc.build.native import load_native
-from ndtc.firmware_files import firmware_sources
 from ndtc.graph import Builder, Interpreter
 from ndtc.graph.bounds import Interval
 from ndtc.graph.spec import check_quantized
@@ -16,6 +15,7 @@ from ndtc.passes import fold
 from ndtc.quantize import float_functions, quantize, saturation_points
 from ndtc.quantize.filters import proved_bounds
 from ndtc.quantize.fixed_point import Fixed, FixedPoint
+from ndtc.support.firmware_files import firmware_sources
 
 RNG = np.random.default_rng(1)
 CURVES = {"sigmoid": expit, "tanh": np.tanh, "erf": erf}

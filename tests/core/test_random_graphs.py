@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 from random_graphs import random_decoder, with_extremes
 
+from ndtc.backends.host import HostRunner
+from ndtc.backends.mcu.emulated import FirmwareRunner
 from ndtc.codegen import generate
 from ndtc.graph import Interpreter
 from ndtc.graph.bounds import bounds, whole_numbers
 from ndtc.graph.spec import check, check_quantized
+from ndtc.machine.board import load_board
 from ndtc.passes import fold
 from ndtc.quantize.filters import proved_bounds
 from ndtc.quantize.lowering import Lowering
 from ndtc.quantize.plan import Arithmetic, Plan, Precision
 from ndtc.quantize.statistics import measure
-from ndtc.targets.board import load_board
-from ndtc.targets.host import HostRunner
-from ndtc.targets.mcu import FirmwareRunner
 
 
 def lowered_at_random(seed):

@@ -9,7 +9,7 @@ from assembly import assemble
 from ndtc.emulator import Machine, Program, Unbounded, worst_case
 from ndtc.emulator.bound import walk
 from ndtc.emulator.timing import load_core
-from ndtc.errors import NdtcError
+from ndtc.support.errors import NdtcError
 
 SCAN = "ndtc_turns_2_{}: 1: ldrb r3, [r0], #1; cmp r3, #0; bne 1b;"
 # Each takes a list of bytes that ends in zero, and is at its slowest on two events.

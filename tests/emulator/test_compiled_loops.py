@@ -8,7 +8,7 @@ import pytest
 
 from ndtc.build.cross import link_program
 from ndtc.emulator import Machine, Unbounded, read_elf, worst_case
-from ndtc.firmware_files import firmware_sources
+from ndtc.support.firmware_files import firmware_sources
 
 BOUNDED = ["end_pointer", "sentinel", "unrolled", "masks", "scatter", "floats", "copies"]
 GCC = "arm-none-eabi-gcc"

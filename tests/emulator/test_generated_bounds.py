@@ -5,12 +5,12 @@ import shutil
 import numpy as np
 import pytest
 
+from ndtc.backends.mcu.emulated import FirmwareRunner
 from ndtc.codegen import generate
 from ndtc.graph import Builder
+from ndtc.machine.board import load_board
 from ndtc.passes import fold
 from ndtc.quantize import quantize
-from ndtc.targets.board import load_board
-from ndtc.targets.mcu import FirmwareRunner
 
 GCC = "arm-none-eabi-gcc"
 KINDS = ("relu", "spiking", "gated", "pruned", "convolution", "window")

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from ndtc.cli import cli
 from ndtc.emulator import Machine, Program, Region, read_elf
-from ndtc.errors import NdtcError
+from ndtc.support.errors import NdtcError
 
 RAM = Region(0x2000_0000, 0x1000)
 FUNCTIONS = {

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from ndtc import NdtcError
-from ndtc.isolation import read_isolated
+from ndtc.support.isolation import read_isolated
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
 

@@ -6,11 +6,11 @@ import pytest
 import safetensors.torch
 import torch
 
-from ndtc.errors import NdtcError
 from ndtc.models import checkpoints
 from ndtc.models.checkpoints import load_decoder, save_decoder
 from ndtc.models.egru import EGRUDecoder
 from ndtc.models.lstm import LSTMDecoder
+from ndtc.support.errors import NdtcError
 
 # Written by version 1 of the format. Never write it again: every later version must open this very file.
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "egru-v1.safetensors"

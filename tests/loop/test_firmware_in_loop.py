@@ -9,11 +9,11 @@ from click.testing import CliRunner
 
 import ndtc
 from ndtc.cli import cli
-from ndtc.errors import NdtcError
 from ndtc.models.checkpoints import load_decoder
 from ndtc.models.closed_loop import Population, demo_files, open_task
 from ndtc.models.closed_loop.evaluation import evaluate
 from ndtc.recordings import Recording, load_recording
+from ndtc.support.errors import NdtcError
 
 
 @pytest.fixture(scope="module")

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from ndtc.errors import NdtcError
 from ndtc.models.closed_loop.neuron_file import MAX_BYTES, read_neurons
+from ndtc.support.errors import NdtcError
 
 CLEAN = "0.6,-0.8,3.5,76.25\n-1,0,0,40\n"
 

@@ -6,10 +6,10 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import ndtc.models.closed_loop.environment  # noqa: F401 - registers the environment
-from ndtc.errors import NdtcError
 from ndtc.models.closed_loop import Perturbation, Population, Task, demo_neurons, open_task, run_trials
 from ndtc.models.closed_loop.outcomes import play
 from ndtc.models.closed_loop.task import MOVE_PER_OUTPUT, Cursor, Trial, Trials, as_pairs
+from ndtc.support.errors import NdtcError
 
 
 class Constant:

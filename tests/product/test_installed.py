@@ -14,7 +14,7 @@ import pytest
 from qemu_board import qemu
 
 from ndtc.cli import cli
-from ndtc.targets.board import load_board
+from ndtc.machine.board import load_board
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

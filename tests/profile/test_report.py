@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from profiled_decoders import COUNTS, mlp, ndtc_command, recording
 
+from ndtc.backends.interpreted import InterpretedRunner
 from ndtc.profile.report import render_html
-from ndtc.targets.interpreted import InterpretedRunner
 
 NAME = '<script>"*/ $x$ [red] {{ 1 }} 层'
 

@@ -9,11 +9,11 @@ import torch
 from profiled_decoders import COUNTS, compiled, mlp, ndtc_command
 
 import ndtc
+from ndtc.backends.mcu.emulated import EmulatedRunner
 from ndtc.emulator import Unbounded
 from ndtc.graph import Builder
+from ndtc.machine.board import load_board
 from ndtc.regression import check
-from ndtc.targets.board import load_board
-from ndtc.targets.mcu import EmulatedRunner
 
 LOUD = COUNTS * np.uint8(50)
 

@@ -7,8 +7,8 @@ import scipy.io
 from recording_files import COUNTS, VEL, cell, save_nlb, save_v5, save_v73, xds
 
 from ndtc import NdtcError
-from ndtc.hdf5 import open_hdf5
 from ndtc.recordings import load_recording
+from ndtc.support.hdf5 import open_hdf5
 
 WRITERS = {
     "r.npz": lambda path: np.savez(path, counts=COUNTS, vel=VEL, bin_s=0.02),

@@ -13,7 +13,7 @@ from ndtc.models.checkpoints import load_decoder
 from ndtc.models.evaluation import evaluate
 from ndtc.models.evaluation.tables import days_table
 from ndtc.models.training.fitting import train_on_recording
-from ndtc.profile.wording import verdicts
+from ndtc.profile.phrases import verdicts
 
 WIDTH = 0.05
 COUNTS = np.random.default_rng(0).poisson(0.8, (300, 6))

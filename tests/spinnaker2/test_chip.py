@@ -11,15 +11,15 @@ from click.testing import CliRunner
 from random_graphs import random_decoder, with_extremes
 
 from ndtc.cli import cli
-from ndtc.errors import NdtcError
 from ndtc.graph import Builder, Graph, Node
 from ndtc.spinnaker2 import load_chip, open_chip
 from ndtc.spinnaker2.chip import SEATS
 from ndtc.spinnaker2.emulation import EmulatedChip
 from ndtc.spinnaker2.manifest import chip_files
 from ndtc.spinnaker2.parts import split
-from ndtc.spinnaker2.placing import build_parts, place
+from ndtc.spinnaker2.placement import build_parts, place
 from ndtc.spinnaker2.populations import Populations
+from ndtc.support.errors import NdtcError
 
 
 @pytest.mark.parametrize("name", ["sscdl", "egru-2", "snn2", "braille"])

@@ -18,8 +18,8 @@ from click.testing import CliRunner
 
 import ndtc
 from ndtc.cli import cli
-from ndtc.errors import NdtcError
 from ndtc.spinnaker2.stock import predict_stock, read_network, simulate
+from ndtc.support.errors import NdtcError
 
 ADDRESS = "stand-in"
 

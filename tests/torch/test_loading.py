@@ -13,10 +13,10 @@ from safetensors.torch import save_file
 from torch import nn
 from torch.nn.utils import prune
 
-from ndtc.errors import NdtcError
 from ndtc.frontends import checkpoint_file
 from ndtc.frontends.pytorch import load_module, load_weights
 from ndtc.frontends.weights import read_weights
+from ndtc.support.errors import NdtcError
 
 
 def network(hidden=3):

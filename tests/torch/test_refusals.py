@@ -10,8 +10,8 @@ import torch
 from torch import nn
 from torch_checks import CALIB, Model, counts
 
-from ndtc.errors import NdtcError
 from ndtc.frontends.pytorch import capture
+from ndtc.support.errors import NdtcError
 
 calls = 0
 

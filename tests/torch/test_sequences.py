@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import nn
 from torch_checks import UNSEEN, Model, assert_captured, count, counts, stepped, whole
 
-from ndtc.errors import NdtcError
 from ndtc.frontends.pytorch import capture
+from ndtc.support.errors import NdtcError
 
 pytestmark = pytest.mark.usefixtures("short_checks")
 CHANNELS_FIRST = {"arrange": lambda x: x.T[None], "restore": lambda y: y[0].T}

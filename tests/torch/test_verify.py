@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from ndtc.errors import NdtcError
 from ndtc.frontends.verify import first_difference, verify
 from ndtc.graph import Builder, Interpreter
+from ndtc.support.errors import NdtcError
 
 RANDOM = np.random.default_rng(0)
 WEIGHT = RANDOM.uniform(0, 0.3, (8, 4)).astype(np.float32)

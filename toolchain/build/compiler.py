@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ndtc.errors import NdtcError
+from ndtc.support.errors import NdtcError
 
 WARNINGS = ("-Wall", "-Wextra", "-Werror")
 

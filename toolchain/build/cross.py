@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata, resources
 from pathlib import Path
 
-from ndtc.build.cache import cached
 from ndtc.build.compiler import run_tool, zig
 from ndtc.build.stack import deepest_stack
-from ndtc.errors import NdtcError
-from ndtc.firmware_files import firmware_sources
+from ndtc.support.cache import cached
+from ndtc.support.errors import NdtcError
+from ndtc.support.firmware_files import firmware_sources
 
 CORE_FLAGS = {
     "cortex-m4": ("-mcpu=cortex-m4", "-mfpu=fpv4-sp-d16", "-mfloat-abi=hard"),

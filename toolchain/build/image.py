@@ -10,11 +10,11 @@ from elftools.elf.elffile import ELFFile
 from ndtc.build.cross import link_program
 from ndtc.build.stack import symbols_of
 from ndtc.codegen.library import Library
-from ndtc.errors import NdtcError
-from ndtc.firmware_files import firmware_sources, render_firmware
+from ndtc.support.errors import NdtcError
+from ndtc.support.firmware_files import firmware_sources, render_firmware
 
 if TYPE_CHECKING:
-    from ndtc.targets.board import Board
+    from ndtc.machine.board import Board
 
 STATE_SYMBOL = "ndtc_served_state"
 SERVER_FILES = ("mcu/frames.h", "mcu/frames.c", "mcu/server.h", "mcu/server.c")

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from numpy._core._multiarray_umath import __cpu_features__
 
-from ndtc.build.cache import cache_folder, cached
 from ndtc.build.compiler import WARNINGS, lay_out, run_tool, zig
+from ndtc.support.cache import cache_folder, cached
 
 SUFFIX = {"win32": ".dll", "darwin": ".dylib"}.get(sys.platform, ".so")
 

@@ -11,7 +11,7 @@ from elftools.elf.enums import ENUM_RELOC_TYPE_ARM
 from elftools.elf.relocation import RelocationSection
 from elftools.elf.sections import Symbol, SymbolTableSection
 
-from ndtc.errors import NdtcError
+from ndtc.support.errors import NdtcError
 
 CALLS = {ENUM_RELOC_TYPE_ARM[name] for name in ("R_ARM_THM_CALL", "R_ARM_THM_JUMP24", "R_ARM_THM_JUMP19")}
 RESERVATION = re.compile(r"(?:sub\S* sp, (?:sp, )?#|str.*\[sp, #-)(\w+)(?:\]!)?")

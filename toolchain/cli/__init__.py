@@ -16,7 +16,7 @@ import click
 
 from ndtc import __version__
 from ndtc.cli._outputs import guarded
-from ndtc.errors import NdtcError
+from ndtc.support.errors import NdtcError
 
 
 class _Commands(click.Group):

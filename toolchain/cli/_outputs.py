@@ -15,7 +15,7 @@ from typing import Any
 
 import click
 
-from ndtc.files import check_outputs, named_files, protect, protecting
+from ndtc.support.files import check_outputs, named_files, protect, protecting
 
 OUTPUT = click.Path(readable=False, path_type=Path)
 

@@ -22,7 +22,7 @@ plot_option = click.option("--plot", type=OUTPUT, help="A picture to write: .png
 def check_plot(plot: Path | None) -> None:
     """Refuse a bad name before the work, not after."""
     if plot is not None:
-        from ndtc.pictures import picture_format
+        from ndtc.support.pictures import picture_format
 
         picture_format(plot)
 
@@ -34,7 +34,7 @@ def print_rows(rows: list[dict[str, Any]], table: Callable[..., str], as_json: b
 
 
 def write_plot(plot: Path, figure: Any) -> None:
-    from ndtc.files import write_file
-    from ndtc.pictures import picture_bytes
+    from ndtc.support.files import write_file
+    from ndtc.support.pictures import picture_bytes
 
     write_file(plot, picture_bytes(figure, plot))

@@ -33,8 +33,8 @@ def command(
 ) -> None:
     """Hold a decoder to a recorded baseline, for CI."""
     import ndtc
-    from ndtc.files import check_outputs, write_file
     from ndtc.regression import check
+    from ndtc.support.files import check_outputs, write_file
 
     loaded = ndtc.load(decoder)
     baseline = baseline or str(Path(decoder).with_suffix(".baseline.json"))

@@ -37,7 +37,7 @@ def command(
 ) -> None:
     """Count the cycles of any function of any firmware, on the emulator."""
     from ndtc.emulator import Region, read_elf, time_function
-    from ndtc.targets.board import load_board
+    from ndtc.machine.board import load_board
 
     # A SpiNNaker2 PE is a Cortex-M4F, whose clock is for the host to set.
     on_chip = target.lower() == "spinnaker2"

@@ -20,8 +20,8 @@ def command(output: str | None) -> None:
     from ndtc.cli.export import summary
     from ndtc.container import to_bytes
     from ndtc.models.closed_loop import Task, demo_files, demo_neurons, run_trials
-    from ndtc.output_folder import open_folder
     from ndtc.profile.report import render_html
+    from ndtc.support.output_folder import open_folder
 
     checkpoint, recording = demo_files()
     with tempfile.TemporaryDirectory() as scratch:

@@ -31,8 +31,8 @@ import click
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def command(decoder: Path, target: str, folder: Path, as_json: bool, **options: Any) -> None:
     """Write a decoder as a C library and a board's firmware."""
+    from ndtc.backends.deploy import deploy
     from ndtc.container import read_compiled
-    from ndtc.deploy import deploy
 
     deployment = deploy(read_compiled(decoder), target, folder, **options)
     click.echo(json.dumps(deployment.summary()) if as_json else deployment)

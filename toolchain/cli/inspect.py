@@ -17,7 +17,7 @@ def command(file: str, behaviour: str | None, bin_s: float | None, as_json: bool
     """Say what a recording or a decoder holds."""
     import json
 
-    from ndtc.tabulating import table
+    from ndtc.support.tables import table
 
     if _is_decoder(file):
         summary = _decoder_summary(file)
@@ -33,8 +33,8 @@ def _is_decoder(file: str) -> bool:
     import zipfile
     from pathlib import Path
 
-    from ndtc.archives import Archive
     from ndtc.container.format import MANIFEST
+    from ndtc.support.archives import Archive
 
     if Path(file).suffix.lower() == ".ndtc":
         return True
@@ -66,7 +66,7 @@ def _decoder_summary(file: str) -> dict[str, Any]:
 
 
 def _rows(summary: dict[str, Any], depth: int = 0) -> Iterator[tuple[str, str]]:
-    from ndtc.tabulating import number
+    from ndtc.support.tables import number
 
     for key, value in summary.items():
         label = "  " * depth + (key if depth else key.replace("_", " "))

@@ -48,14 +48,14 @@ def command(
 ) -> None:
     """Run the closed-loop cursor task, with the firmware as the decoder."""
     import ndtc
-    from ndtc.files import write_files
     from ndtc.models.closed_loop import open_task
     from ndtc.models.closed_loop.evaluation import MAP_SHARES, evaluate, success_map
+    from ndtc.support.files import write_files
 
     decoder, task = ndtc.load(decoder_path), open_task(neurons, retuned, silenced, draw)
     if plot or heat_map:
-        from ndtc import pictures
         from ndtc.models.closed_loop import figures
+        from ndtc.support import pictures
 
         for picture in filter(None, (plot, heat_map)):
             pictures.picture_format(picture)

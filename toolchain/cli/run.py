@@ -23,8 +23,8 @@ from ndtc.cli._profile_options import input_option
 def command(decoder: str, data: str, output: Path, **options: Any) -> None:
     """Run a decoder on a recording."""
     import ndtc
-    from ndtc.files import replacing
     from ndtc.recordings.saving import save_outputs
+    from ndtc.support.files import replacing
 
     with replacing(output) as draft, draft.open("wb") as file:
         outputs = ndtc.load(decoder).run(data, **options)

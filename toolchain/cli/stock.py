@@ -18,9 +18,9 @@ def command(decoder: str, data: str, output: Path | None, as_json: bool) -> None
     import json
 
     import ndtc
-    from ndtc.files import replacing
     from ndtc.recordings.saving import save_outputs
     from ndtc.spinnaker2.stock import predict_stock
+    from ndtc.support.files import replacing
 
     prediction = predict_stock(ndtc.load(decoder), data)
     if output:

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
-    from ndtc.targets.board import Board
+    from ndtc.machine.board import Board
 
 BUILT_IN = {
     "float": "The float graph, in NumPy",
@@ -33,7 +33,7 @@ def command(as_json: bool) -> None:
     import dataclasses
     import json
 
-    from ndtc.targets.board import board_names, load_board
+    from ndtc.machine.board import board_names, load_board
 
     boards = [load_board(name) for name in board_names()]
     if as_json:

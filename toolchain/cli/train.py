@@ -88,8 +88,8 @@ def _on_recording(kind: str, data: str, output: Path, **settings: Any) -> dict[s
 def _in_loop(
     neurons: str, retuned: float, silenced: float, draw: int | None, record: Path | None, **settings: Any
 ) -> dict[str, Any]:
-    from ndtc.files import write_file
     from ndtc.models.closed_loop import open_task
+    from ndtc.support.files import write_file
 
     task = open_task(neurons, retuned, silenced, draw)
 

@@ -18,11 +18,11 @@ from ndtc.codegen.tables import Tables
 from ndtc.codegen.text import Names
 from ndtc.codegen.thumb.assembly import Routines
 from ndtc.container.encoding import graph_digest
-from ndtc.errors import NdtcError
-from ndtc.firmware_files import firmware_sources, render_firmware
 from ndtc.graph import Graph, Node
 from ndtc.graph.bounds import bounds
 from ndtc.passes.patterns import PRODUCTS
+from ndtc.support.errors import NdtcError
+from ndtc.support.firmware_files import firmware_sources, render_firmware
 
 HEADERS = ("ndtc_bounds.h", "ndtc_math.h", "ndtc_kernels.h", "ndtc_events.h", "ndtc_checks.h")
 ENTRIES = ("state", "reset", "step", "step_events", "input_t", "weights_intact", "floats_exact")

@@ -11,10 +11,10 @@ from ndtc.compress.remove_units import remove_units
 from ndtc.graph import Graph, Interpreter
 from ndtc.metrics import r2
 from ndtc.passes import stack
-from ndtc.progress import progress
 from ndtc.quantize.agreement import r2_by_output
 from ndtc.quantize.search import held_out_start
 from ndtc.recordings import Recording
+from ndtc.support.progress import progress
 
 SHARES = np.geomspace(2e-4, 0.2, 31)
 MOST_FITTING_STEPS, MOST_JUDGING_STEPS = 10_000, 10_000

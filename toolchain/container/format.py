@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from ndtc.archives import Archive, check_size
 from ndtc.container.compiled import Compiled
 from ndtc.container.encoding import decode_graph, encode_graph
-from ndtc.errors import NdtcError
-from ndtc.files import PathLike
 from ndtc.graph.spec import check, check_quantized
+from ndtc.support.archives import Archive, check_size
+from ndtc.support.errors import NdtcError
+from ndtc.support.files import PathLike
 
 FORMAT_VERSION = 1
 MANIFEST = "decoder.json"

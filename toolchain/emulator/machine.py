@@ -16,7 +16,7 @@ from ndtc.emulator.program import Program
 from ndtc.emulator.stack import stack_drop
 from ndtc.emulator.stages import Stages
 from ndtc.emulator.timing import load_core
-from ndtc.errors import NdtcError
+from ndtc.support.errors import NdtcError
 
 DEFAULT_LIMIT = 500_000_000
 _OWN_STACK = 1 << 20

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ndtc.emulator.program import Program
-from ndtc.errors import NdtcError
+from ndtc.support.errors import NdtcError
 
 PAGE = 1024
 LARGEST_SPACE = 1 << 30

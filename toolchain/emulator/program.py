@@ -12,8 +12,8 @@ from elftools.construct import ConstructError
 from elftools.elf.constants import P_FLAGS
 from elftools.elf.elffile import ELFFile
 
-from ndtc.errors import NdtcError
-from ndtc.files import PathLike
+from ndtc.support.errors import NdtcError
+from ndtc.support.files import PathLike
 
 LARGEST_FILE = 256 << 20
 _SYMBOL = struct.Struct("<IIIBBH")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ndtc.emulator.machine import DEFAULT_LIMIT, Machine
 from ndtc.emulator.memory import Region
 from ndtc.emulator.program import Program
-from ndtc.errors import NdtcError
+from ndtc.support.errors import NdtcError
 
 BUFFER_BYTES = 1 << 20
 

@@ -7,7 +7,7 @@ from importlib import resources
 
 from ndtc.emulator.disassembly import Instruction
 from ndtc.emulator.operation import PC, S0, Operation, names
-from ndtc.errors import NdtcError
+from ndtc.support.errors import NdtcError
 
 _MULTIPLY_ADDS = names("vmla vmls vnmla vnmls vfma vfms vfnma vfnms")
 _KINDS = (

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from safetensors import safe_open
 
-from ndtc.errors import NdtcError
-from ndtc.files import PathLike
+from ndtc.support.errors import NdtcError
+from ndtc.support.files import PathLike
 
 MAX_BYTES = 1 << 30
 QUICK_BYTES = 1 << 18  # of pickle, which is read here without being run

@@ -12,12 +12,12 @@ from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 
-from ndtc.errors import NdtcError
 from ndtc.frontends.streams import ANYTHING, HELD, Stream, Streams, compute, fields, with_lags
 from ndtc.frontends.tensor import POSITION_BITS, Space, Tensor, apply, constant_addresses, constant_values
 from ndtc.frontends.timeline import Timeline
 from ndtc.graph import Builder, Graph, Node
 from ndtc.graph.operations import Array
+from ndtc.support.errors import NdtcError
 
 ZERO = constant_addresses(0)
 

@@ -4,9 +4,9 @@ from collections import defaultdict
 
 import numpy as np
 
-from ndtc.errors import NdtcError
 from ndtc.frontends.timeline import NEVER, ROOTS, Event, Timeline, sources_of
 from ndtc.graph.operations import Array
+from ndtc.support.errors import NdtcError
 
 UNUSED = np.iinfo(np.int64).max
 

@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ndtc.errors import NdtcError
 from ndtc.frontends.layers import LOWEST
 from ndtc.frontends.scheduling import schedule
 from ndtc.frontends.tensor import POSITION_BITS, POSITION_MASK, Space, Unsupported, constant_addresses
 from ndtc.frontends.timeline import NEVER, ROOTS, Event, Timeline, sources_of
 from ndtc.graph import Builder
 from ndtc.graph.operations import Array
+from ndtc.support.errors import NdtcError
 
 # A reference is a stream, a lag and a position; a constant is its address.
 LAG_BITS = 16

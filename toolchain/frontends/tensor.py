@@ -9,9 +9,9 @@ from typing import Any, Union
 
 import numpy as np
 
-from ndtc.errors import NdtcError
 from ndtc.graph import Builder, Node
 from ndtc.graph.operations import Array, conv_output_shape
+from ndtc.support.errors import NdtcError
 
 # An address is a source's number above this many bits of position. Constants are negative.
 POSITION_BITS = 24

@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ndtc.errors import NdtcError
 from ndtc.graph import Graph, Interpreter, Node
 from ndtc.graph.operations import Array, Evaluator, evaluator
+from ndtc.support.errors import NdtcError
 
 TOLERANCE = 5e-5  # of each output's size
 ROUNDING = 2.0**-23

@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
-from ndtc.errors import NdtcError
-from ndtc.files import PathLike
 from ndtc.frontends.checkpoint_file import MAX_BYTES, SAVE_HINT, blaming, check_checkpoint
+from ndtc.support.errors import NdtcError
+from ndtc.support.files import PathLike
 
 USUAL_KEYS = ("state_dict", "model_state_dict", "model", "model_state", "net", "weights")
 WRAPPER_PREFIX = re.compile(r"^(module\.|_orig_mod\.)+")

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ndtc.errors import NdtcError
 from ndtc.graph.bounds import COMPARISONS, INT32, bounds, product_bounds
 from ndtc.graph.ir import Graph, Node
 from ndtc.graph.operations import conv_output_shape
+from ndtc.support.errors import NdtcError
 
 MAX_NODES = 50_000
 MAX_VALUES = 1 << 24  # in one vector, or in one delay line

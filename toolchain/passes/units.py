@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ndtc.errors import NdtcError
 from ndtc.graph import Builder, Graph, Interpreter
 from ndtc.passes.chain import chain
 from ndtc.recordings import Recording
 from ndtc.recordings.fitting import holds_rates
+from ndtc.support.errors import NdtcError
 
 INPUT_UNITS = ("counts", "hz", "binary")
 

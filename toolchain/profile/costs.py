@@ -5,19 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ndtc.backends.runner import Runner, Trace
 from ndtc.codegen import generate
 from ndtc.codegen.library import Stage
 from ndtc.container import Compiled
-from ndtc.errors import NdtcError
-from ndtc.files import PathLike
-from ndtc.progress import progress
+from ndtc.machine.board import MAX_MEMORY_BYTES, WORD_LIMIT, Board, Memory, load_board
+from ndtc.machine.deadline import ALLOWANCE, is_on_time
+from ndtc.support.errors import NdtcError
+from ndtc.support.files import PathLike
+from ndtc.support.progress import progress
 from ndtc.targets import open_runner
-from ndtc.targets.board import MAX_MEMORY_BYTES, WORD_LIMIT, Board, Memory, load_board
-from ndtc.targets.deadline import ALLOWANCE, is_on_time
-from ndtc.targets.runner import Runner, Trace
 
 if TYPE_CHECKING:
-    from ndtc.targets.mcu import EmulatedRunner
+    from ndtc.backends.mcu.emulated import EmulatedRunner
 
 NOT_BOARDS = ("float", "reference", "host", "spinnaker2")
 
@@ -118,8 +118,8 @@ def _trace(runner: Runner, inputs: np.ndarray, where: str) -> Trace:
 def _run_board(
     compiled: Compiled, inputs: np.ndarray, target: PathLike, port: str | None, cc: str | None
 ) -> TargetRun:
+    from ndtc.backends.mcu.emulated import EmulatedRunner
     from ndtc.emulator import Unbounded
-    from ndtc.targets.mcu import EmulatedRunner
 
     board, on_board = load_board(target), None
     if port is not None:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ndtc.errors import NdtcError
-from ndtc.files import PathLike, protecting, write_file
-from ndtc.profile import wording
+from ndtc.profile import phrases
+from ndtc.support.errors import NdtcError
+from ndtc.support.files import PathLike, protecting, write_file
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,7 +54,7 @@ class Profile(Mapping[str, Any]):
     def raise_if_faulty(self) -> None:
         """Raise if any verdict fails, naming the gravest."""
         target = self["target"]
-        _, timing, accuracy, _ = wording.verdicts(self)
+        _, timing, accuracy, _ = phrases.verdicts(self)
         if self.bit_exact is False:
             first = self["first_difference"]
             raise NdtcError(

@@ -7,12 +7,10 @@ from functools import cache
 
 import numpy as np
 
-from ndtc.errors import NdtcError
 from ndtc.graph import Graph, Interpreter, Node
 from ndtc.graph.bounds import whole_numbers
 from ndtc.graph.spec import check_quantized
 from ndtc.passes.patterns import PRODUCTS
-from ndtc.progress import progress
 from ndtc.quantize.agreement import Agreement, agreement
 from ndtc.quantize.curves import CURVES
 from ndtc.quantize.filters import proved_bounds
@@ -20,6 +18,8 @@ from ndtc.quantize.lowering import Lowering
 from ndtc.quantize.plan import Arithmetic, Plan, Precision
 from ndtc.quantize.products import LARGEST_EXACT_INPUT
 from ndtc.quantize.statistics import measure
+from ndtc.support.errors import NdtcError
+from ndtc.support.progress import progress
 
 FEWEST_STEPS = 6
 # Scales come from the first two thirds of the data. Candidates are tried on this much of the rest,

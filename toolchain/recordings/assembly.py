@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from ndtc.errors import NdtcError
 from ndtc.recordings.behaviours import (
     choose_behaviour,
     derivatives,
@@ -14,6 +13,7 @@ from ndtc.recordings.binning import Grid, bin_spikes, close_gaps, covered, resam
 from ndtc.recordings.clocks import unit_of_spikes
 from ndtc.recordings.contents import Contents, Signal
 from ndtc.recordings.recording import Recording, Trials, as_numbers, checked_bin_width
+from ndtc.support.errors import NdtcError
 
 # For spike times, when neither the file nor the caller gives a width.
 DEFAULT_BIN_S = 0.02

@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from ndtc.errors import NdtcError
 from ndtc.recordings.contents import Signals
+from ndtc.support.errors import NdtcError
 
 _SOURCE = "(hand|finger|cursor|curs|kin|wrist|arm|joy|joystick|openloopkinematics)?"
 _POSITION = re.compile(f"{_SOURCE}(pos|positions?|p|xy)|hand|cursor|finger")

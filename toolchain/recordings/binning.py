@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ndtc.errors import NdtcError
 from ndtc.recordings.clocks import sampling_period
+from ndtc.support.errors import NdtcError
 
 MAX_BINS = 50_000_000
 MAX_BINNED_VALUES = 1 << 30

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ndtc.errors import NdtcError
 from ndtc.recordings.recording import Recording
+from ndtc.support.errors import NdtcError
 
 Key = tuple[str | int, ...]
 _GENERIC_WORDS = {"elec", "electrode", "ch", "chan", "channel", "e", "c"}

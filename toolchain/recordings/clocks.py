@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ndtc.errors import NdtcError
 from ndtc.recordings.behaviours import plain
 from ndtc.recordings.contents import Contents
+from ndtc.support.errors import NdtcError
 
 _SECONDS = {
     "s|secs?|seconds?": 1.0,

@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from ndtc.errors import NdtcError
 from ndtc.recordings.behaviours import is_behaviour, plain, signal_and_axis
 from ndtc.recordings.clocks import BIN_WIDTH, TIME, sampling_period, set_bins, stated_unit, unit_of_step
 from ndtc.recordings.contents import Contents, Signal
 from ndtc.recordings.tables import Table, read_table
 from ndtc.recordings.variables import MASK, SPIKE_UNITS, spike_list
+from ndtc.support.errors import NdtcError
 
 ROW_NUMBER = "|index|idx|bin|step|row|sample|frame|id|no|unnamed0"
 TRIAL = "trial(id|num|number|no|index)?"

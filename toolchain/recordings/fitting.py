@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ndtc.errors import NdtcError
 from ndtc.recordings.binning import whole_ratio
 from ndtc.recordings.channels import match_channels
 from ndtc.recordings.recording import Recording
+from ndtc.support.errors import NdtcError
 
 FEWEST_VALUES = 30
 

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from ndtc.archives import Archive, read_npy
-from ndtc.errors import NdtcError
-from ndtc.isolation import read_isolated
 from ndtc.recordings.assembly import assemble
 from ndtc.recordings.contents import Contents
 from ndtc.recordings.fitting import fit
 from ndtc.recordings.recording import Recording, as_numbers, checked_bin_width
 from ndtc.recordings.variables import Variable, Variables, read_variables
-from ndtc.tabulating import printable
+from ndtc.support.archives import Archive, read_npy
+from ndtc.support.errors import NdtcError
+from ndtc.support.isolation import read_isolated
+from ndtc.support.tables import printable
 
 RecordingLike = Any  # a path, an array, a tensor, a mapping of named arrays or a Recording
 
@@ -114,8 +114,8 @@ def _contents(name: str, kind: str) -> Iterator[Contents]:
             with open_matlab(name) as variables:
                 yield read_matlab(variables)
         case ".nwb":
-            from ndtc.hdf5 import open_hdf5
             from ndtc.recordings.nwb import read_nwb
+            from ndtc.support.hdf5 import open_hdf5
 
             with open_hdf5(name, "an NWB file") as file:
                 yield read_nwb(file, name)

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ndtc.archives import MAX_ARRAY_BYTES, check_size
-from ndtc.errors import NdtcError
 from ndtc.recordings.matlab_elements import MAX_CELLS, checked_v5
 from ndtc.recordings.variables import Variable, Variables
+from ndtc.support.archives import MAX_ARRAY_BYTES, check_size
+from ndtc.support.errors import NdtcError
 
 MAX_DEPTH = 8
 
@@ -25,7 +25,7 @@ def open_matlab(name: str) -> Iterator[Variables]:
     if header[124:] in (b"\x00\x01IM", b"\x01\x00MI"):
         yield _read_v5(name)
     elif header[124:] in (b"\x00\x02IM", b"\x02\x00MI"):
-        from ndtc.hdf5 import open_hdf5
+        from ndtc.support.hdf5 import open_hdf5
 
         with open_hdf5(name, "a MATLAB v7.3 file") as file:
             yield _Version73(file, name).struct(file)
@@ -130,7 +130,7 @@ class _Version73:
         return _from_v5(csc_array(parts, shape), self.name)
 
     def _array(self, dataset: Any) -> np.ndarray:
-        from ndtc.hdf5 import read_dataset
+        from ndtc.support.hdf5 import read_dataset
 
         # Many cells can refer to one large array.
         values = read_dataset(dataset, self.name, MAX_ARRAY_BYTES - self.bytes)

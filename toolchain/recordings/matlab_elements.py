@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from ndtc.archives import MAX_ARRAY_BYTES, check_size
+from ndtc.support.archives import MAX_ARRAY_BYTES, check_size
 
 MAX_CELLS = 1_000_000
 MAX_NESTING = 64

@@ -4,13 +4,13 @@ from functools import cache, partial
 
 import numpy as np
 
-from ndtc.errors import NdtcError
 from ndtc.recordings.behaviours import in_axis_order
 from ndtc.recordings.binning import Grid, bin_spikes
 from ndtc.recordings.clocks import period_in_seconds, set_bins
 from ndtc.recordings.contents import Contents, Signal
 from ndtc.recordings.recording import Trials, as_numbers, checked_bin_width
 from ndtc.recordings.variables import COUNTS, Variables, read_variables
+from ndtc.support.errors import NdtcError
 
 XDS_SIGNALS = ("curs_v", "kin_v", "curs_p", "kin_p", "curs_a", "kin_a", "force", "EMG")
 # Each signal's field, and that of its columns' labels.

@@ -7,12 +7,12 @@ from functools import partial
 import h5py
 import numpy as np
 
-from ndtc.errors import NdtcError
-from ndtc.hdf5 import read_dataset
 from ndtc.recordings.behaviours import in_axis_order
 from ndtc.recordings.clocks import period_in_seconds, set_bins
 from ndtc.recordings.contents import Contents, Signal
 from ndtc.recordings.recording import Trials, as_numbers
+from ndtc.support.errors import NdtcError
+from ndtc.support.hdf5 import read_dataset
 
 FALCON_BIN_S = 0.02
 NOT_BEHAVIOUR = {"eval_mask", "Blacklist", "TrialNum", "binned_spikes"}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ndtc.errors import NdtcError
+from ndtc.support.errors import NdtcError
 
 
 @dataclass(frozen=True, eq=False)

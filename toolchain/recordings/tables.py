@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ndtc.archives import MAX_ARRAY_BYTES, check_size
-from ndtc.errors import NdtcError
-from ndtc.files import PathLike
-from ndtc.progress import progress
+from ndtc.support.archives import MAX_ARRAY_BYTES, check_size
+from ndtc.support.errors import NdtcError
+from ndtc.support.files import PathLike
+from ndtc.support.progress import progress
 
 MAX_TEXT_BYTES = 1 << 30
 MAX_LINE_CHARACTERS = 1 << 22

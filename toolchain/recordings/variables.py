@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ndtc.errors import NdtcError
 from ndtc.recordings.behaviours import is_behaviour, plain
 from ndtc.recordings.clocks import BIN_WIDTH, TIME, sampling_period, set_bins, stated_unit, unit_of_step
 from ndtc.recordings.contents import Contents, Signal
 from ndtc.recordings.recording import Trials, as_numbers, checked_bin_width
+from ndtc.support.errors import NdtcError
 
 # Names are compared in `plain` form, and earlier patterns win.
 COUNTS = (

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ndtc.archives import check_size
-from ndtc.errors import NdtcError
-from ndtc.files import PathLike, write_file
 from ndtc.regression.budgets import merged
+from ndtc.support.archives import check_size
+from ndtc.support.errors import NdtcError
+from ndtc.support.files import PathLike, write_file
 
 FORMAT_VERSION = 1
 MAX_BYTES = 1 << 30

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ndtc.errors import NdtcError
+from ndtc.support.errors import NdtcError
 
 Budgets = Mapping[str, str | float]
 # The figures that can have a budget, and their defaults. `outputs` is against the baseline's outputs.

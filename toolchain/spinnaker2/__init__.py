@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ndtc.container import Compiled
-from ndtc.errors import NdtcError
-from ndtc.files import PathLike
 from ndtc.spinnaker2.emulation import EmulatedChip
 from ndtc.spinnaker2.runner import ChipRunner
+from ndtc.support.errors import NdtcError
+from ndtc.support.files import PathLike
 
 
 def open_chip(compiled: Compiled, pes: int | None = None, cc: str | None = None) -> ChipRunner:

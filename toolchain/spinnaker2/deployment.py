@@ -4,19 +4,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ndtc.backends.folder import write_deployment
 from ndtc.codegen import generate
 from ndtc.container import Compiled
-from ndtc.deploy.folder import write_deployment
-from ndtc.errors import NdtcError
-from ndtc.files import PathLike
-from ndtc.firmware_files import firmware_sources, render_firmware
+from ndtc.machine.deadline import ALLOWANCE, is_on_time
 from ndtc.spinnaker2.chip import CHIP, CORE, REGION_BYTES
 from ndtc.spinnaker2.image import WEIGHTS_ADDRESS, Image, link_script
 from ndtc.spinnaker2.manifest import MANIFEST, chip_files
-from ndtc.spinnaker2.placing import Placement, place
+from ndtc.spinnaker2.placement import Placement, place
 from ndtc.spinnaker2.stock import stock_files
-from ndtc.tabulating import with_unit
-from ndtc.targets.deadline import ALLOWANCE, is_on_time
+from ndtc.support.errors import NdtcError
+from ndtc.support.files import PathLike
+from ndtc.support.firmware_files import firmware_sources, render_firmware
+from ndtc.support.tables import with_unit
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ndtc.errors import NdtcError
+from ndtc.backends.runner import Advance, Runner, Trace
 from ndtc.spinnaker2.chip import CHIP, INDEX_BITS, Seat
 from ndtc.spinnaker2.manifest import FORMAT, MANIFEST
 from ndtc.spinnaker2.pe import PACKET_IRQ, TIMER_IRQ, EmulatedPE
-from ndtc.targets.runner import Advance, Runner, Trace
+from ndtc.support.errors import NdtcError
 
 ENDLESS = 0  # as a number of steps
 CLOSING = (1 << INDEX_BITS) - 1

@@ -12,9 +12,9 @@ from ndtc.build.cross import link_program
 from ndtc.codegen import generate
 from ndtc.codegen.library import Library
 from ndtc.emulator import Program, read_elf
-from ndtc.firmware_files import firmware_sources, render_firmware
 from ndtc.spinnaker2.chip import CHIP, CORE, INDEX_BITS, REGION_BYTES
 from ndtc.spinnaker2.parts import Part
+from ndtc.support.firmware_files import firmware_sources, render_firmware
 
 TABLE_BYTES = 48
 WEIGHTS_ADDRESS = CHIP.first_address + TABLE_BYTES

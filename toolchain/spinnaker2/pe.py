@@ -9,9 +9,9 @@ import numpy as np
 
 from ndtc.build.native import load_native
 from ndtc.emulator import Machine, Program, Region
-from ndtc.errors import NdtcError
 from ndtc.spinnaker2.chip import CHIP, CORE, SEATS, Seat
 from ndtc.spinnaker2.manifest import from_mem
+from ndtc.support.errors import NdtcError
 
 # As in `chip.h`.
 TIMER_BASE, COMMS_BASE = 0xE100_0000, 0xE200_0000

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from ndtc.backends.runner import Advance, Trace
 from ndtc.container import Compiled
 from ndtc.spinnaker2.chip import CHIP, REGION_BYTES
 from ndtc.spinnaker2.emulation import EmulatedChip
 from ndtc.spinnaker2.manifest import chip_files
-from ndtc.spinnaker2.placing import place
-from ndtc.tabulating import with_unit
-from ndtc.targets.runner import Advance, Trace
+from ndtc.spinnaker2.placement import place
+from ndtc.support.tables import with_unit
 
 PE_BYTES = CHIP.code_bytes + REGION_BYTES
 

@@ -8,8 +8,6 @@ import torch
 from joblib import Parallel, delayed
 from torch import nn
 
-from ndtc.errors import NdtcError
-from ndtc.files import PathLike
 from ndtc.models.checkpoints import save_decoder
 from ndtc.models.closed_loop.neurons import BIN_S
 from ndtc.models.closed_loop.outcomes import Outcomes
@@ -19,7 +17,9 @@ from ndtc.models.closed_loop.training.recipe import Recipe
 from ndtc.models.egru import EGRUDecoder
 from ndtc.models.lstm import LSTMDecoder
 from ndtc.models.threads import one_thread
-from ndtc.progress import progress
+from ndtc.support.errors import NdtcError
+from ndtc.support.files import PathLike
+from ndtc.support.progress import progress
 
 KINDS: dict[str, type[nn.Module]] = {"egru": EGRUDecoder, "lstm": LSTMDecoder}
 

@@ -7,12 +7,12 @@ import numpy as np
 from cmaes import CMA
 from torch import Tensor, nn
 
-from ndtc.errors import NdtcError
 from ndtc.models.closed_loop.neurons import Population
 from ndtc.models.closed_loop.outcomes import Outcomes, play
 from ndtc.models.closed_loop.task import Task, Trials, random_stream
 from ndtc.models.closed_loop.training.recipe import VALIDATION_TRIALS, Recipe, cost_in_steps
 from ndtc.models.closed_loop.training.ring import STARTING_GAINS, Rings, fit_readout, ring_decoder
+from ndtc.support.errors import NdtcError
 
 GENERATIONS = 150
 GENERATIONS_A_ROUND = 10

@@ -8,7 +8,7 @@ import numpy as np
 
 from ndtc.codegen.tables import WITH_DSP
 from ndtc.codegen.text import Names
-from ndtc.firmware_files import render_firmware
+from ndtc.support.firmware_files import render_firmware
 
 # The registers that a routine may use once it has saved them, in ascending order.
 Saved = tuple[str, ...]

@@ -7,12 +7,12 @@ Loops that depend on data are cut off by the markers of `ndtc_bounds.h`.
 
 from pathlib import Path
 
-from ndtc.build.cache import cached
 from ndtc.emulator.bound.flow import Unbounded
 from ndtc.emulator.bound.walk import MOST_INSTRUCTIONS, Walker
 from ndtc.emulator.program import Program
 from ndtc.emulator.timing import load_core
-from ndtc.progress import progress
+from ndtc.support.cache import cached
+from ndtc.support.progress import progress
 
 __all__ = ["Unbounded", "worst_case"]
 

@@ -10,7 +10,7 @@ from ndtc.emulator.bound.state import Marker, looser
 from ndtc.emulator.disassembly import Disassembly, Instruction
 from ndtc.emulator.program import Program
 from ndtc.emulator.timing import Core
-from ndtc.errors import NdtcError
+from ndtc.support.errors import NdtcError
 
 _MARKER = re.compile(r"ndtc_(turns|tests)_(\d+)_\d+")
 _LARGEST_TANGLE = 200

@@ -2,12 +2,12 @@
 
 import math
 
-from ndtc.errors import NdtcError
-from ndtc.files import PathLike
 from ndtc.frontends.nir.file import Network, load_network
 from ndtc.frontends.nir.neurons import RESETS, needs_dt, needs_reset
 from ndtc.frontends.nir.wiring import build_graph
 from ndtc.graph import Graph
+from ndtc.support.errors import NdtcError
+from ndtc.support.files import PathLike
 
 __all__ = ["read_nir"]
 

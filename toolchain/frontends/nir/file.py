@@ -16,10 +16,10 @@ import h5py
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ndtc.errors import NdtcError
-from ndtc.files import PathLike
-from ndtc.hdf5 import open_hdf5, read_dataset
-from ndtc.isolation import read_isolated
+from ndtc.support.errors import NdtcError
+from ndtc.support.files import PathLike
+from ndtc.support.hdf5 import open_hdf5, read_dataset
+from ndtc.support.isolation import read_isolated
 
 MAX_FILE_BYTES = 512 << 20
 MAX_TEXT_BYTES = 1 << 20  # of pointers to strings, each of which becomes an object

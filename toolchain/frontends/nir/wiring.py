@@ -13,11 +13,11 @@ from graphlib import TopologicalSorter
 
 import numpy as np
 
-from ndtc.errors import NdtcError
 from ndtc.frontends.nir.file import Edge, Network, reachable
 from ndtc.frontends.nir.layers import LAYERS, Shape, Signal, check_values, input_shape
 from ndtc.frontends.nir.neurons import NEURONS, delay_steps, neuron
 from ndtc.graph import Builder, Graph, Node
+from ndtc.support.errors import NdtcError
 
 MAX_TOTAL_VALUES = 1 << 25
 # A node's name, and whether it is seen through a feedback edge.

@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from ndtc.errors import NdtcError
-from ndtc.files import PathLike
 from ndtc.frontends.onnx.file import load_model, own_fact, recorded_binning
 from ndtc.frontends.onnx.ports import find_ports, forget_shapes
 from ndtc.frontends.onnx.sequences import read_sequence, read_window
@@ -11,6 +9,8 @@ from ndtc.frontends.onnx.steps import read_step
 from ndtc.frontends.onnx.time_axis import find_time_axis, for_one_recording, with_true_lengths
 from ndtc.graph import Graph
 from ndtc.graph.operations import Array
+from ndtc.support.errors import NdtcError
+from ndtc.support.files import PathLike
 
 __all__ = ["read_onnx", "recorded_binning"]
 

@@ -8,9 +8,9 @@ from typing import Any
 import onnx
 from google.protobuf.message import DecodeError, Message
 
-from ndtc.archives import check_size
-from ndtc.errors import NdtcError
-from ndtc.files import PathLike
+from ndtc.support.archives import check_size
+from ndtc.support.errors import NdtcError
+from ndtc.support.files import PathLike
 
 MAX_FILE_BYTES = 256 << 20  # with its external data
 MAX_ONNX_NODES = 100_000

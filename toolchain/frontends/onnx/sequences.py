@@ -7,7 +7,6 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from ndtc.errors import NdtcError
 from ndtc.frontends.onnx.ports import Ports
 from ndtc.frontends.onnx.runtime import Runtime
 from ndtc.frontends.onnx.steps import Window, read_step
@@ -19,6 +18,7 @@ from ndtc.frontends.tensor import Unsupported
 from ndtc.frontends.verify import stress_inputs, verify
 from ndtc.graph import Graph, spec
 from ndtc.graph.operations import Array
+from ndtc.support.errors import NdtcError
 
 # Each is tried if the one before was too short for the model to settle.
 LENGTHS = (37, 293, 1171)

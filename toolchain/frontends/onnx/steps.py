@@ -15,7 +15,7 @@ from ndtc.frontends.verify import stress_inputs, verify
 from ndtc.graph import Builder, Graph, Node, spec
 from ndtc.graph.ir import ordered
 from ndtc.graph.operations import Array
-from ndtc.progress import progress
+from ndtc.support.progress import progress
 
 
 class Window(NamedTuple):

@@ -13,7 +13,6 @@ from typing import Any
 import torch
 from torch import nn
 
-from ndtc.errors import NdtcError
 from ndtc.frontends.pytorch.instance import (
     INIT_METHOD,
     Slot,
@@ -22,6 +21,7 @@ from ndtc.frontends.pytorch.instance import (
     slots,
     tensors_in,
 )
+from ndtc.support.errors import NdtcError
 
 STATE_NAME = re.compile(
     r"(.*_)?(h|c|s|v|u|z|hx|cx|hc|hidden|states?|mem|memory|syn|spk|carry|cache)s?(_.*|\d*)"

@@ -12,7 +12,6 @@ import torch
 import torch.nn.attention
 from torch import nn
 
-from ndtc.errors import NdtcError
 from ndtc.frontends.pytorch import surroundings
 from ndtc.frontends.pytorch.calling import step_method
 from ndtc.frontends.pytorch.instance import private_copy
@@ -22,6 +21,7 @@ from ndtc.frontends.pytorch.stepwise import StepCapture
 from ndtc.frontends.scheduling import LooksAhead
 from ndtc.graph import Builder, Graph
 from ndtc.graph.operations import Array
+from ndtc.support.errors import NdtcError
 
 TRIAL_LENGTHS = (11, 13, 67, 263)  # unlikely as a layer's size
 

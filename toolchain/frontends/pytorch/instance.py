@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import nn
 
-from ndtc.errors import NdtcError
+from ndtc.support.errors import NdtcError
 
 T = TypeVar("T")
 RESET_METHOD = re.compile(r"(reset|clear)(_(all|states?|hidden|hidden_states?|mem|memory|buffers?))?")

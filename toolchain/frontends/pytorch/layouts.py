@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from ndtc.errors import NdtcError
 from ndtc.frontends.pytorch.broadcasts import Crossings
 from ndtc.frontends.pytorch.calling import Convention, Stepper, find_convention, input_type
 from ndtc.frontends.pytorch.instance import describe, slots
 from ndtc.graph.operations import Array
+from ndtc.support.errors import NdtcError
 
 MAX_WINDOW = 2000
 # A letter an axis: a batch of one, time, channels (or an image's axes), or time and channels flattened.

@@ -14,10 +14,10 @@ from types import ModuleType
 import torch
 from torch import nn
 
-from ndtc.errors import NdtcError
-from ndtc.files import PathLike
 from ndtc.frontends.pytorch.instance import describe, is_spiking
 from ndtc.frontends.weights import USUAL_KEYS, Weights, read_state_dicts
+from ndtc.support.errors import NdtcError
+from ndtc.support.files import PathLike
 
 # Older releases of snnTorch and PyTorch did not save these, and their defaults are what was trained.
 OPTIONAL = ("num_batches_tracked", "graded_spikes_factor")

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from ndtc.errors import NdtcError
 from ndtc.frontends.pytorch import surroundings
 from ndtc.frontends.pytorch.calling import Stepper
 from ndtc.frontends.pytorch.counters import ChangesLater
@@ -29,6 +28,7 @@ from ndtc.frontends.timeline import NEVER
 from ndtc.frontends.verify import Difference, first_difference, stress_inputs
 from ndtc.graph import Graph
 from ndtc.graph.operations import Array
+from ndtc.support.errors import NdtcError
 
 BLIND_STEPS = 300
 MAX_CHECKED_STEPS = 200_000

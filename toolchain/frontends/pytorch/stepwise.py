@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from ndtc.errors import NdtcError
 from ndtc.frontends.pytorch import counters, surroundings
 from ndtc.frontends.pytorch.calling import Stepper
 from ndtc.frontends.pytorch.counters import ChangesLater, Ledger, Probe
@@ -18,7 +17,8 @@ from ndtc.frontends.streams import Streams, Unsteady
 from ndtc.frontends.verify import first_difference, stress_inputs
 from ndtc.graph import Graph
 from ndtc.graph.operations import Array
-from ndtc.progress import progress
+from ndtc.support.errors import NdtcError
+from ndtc.support.progress import progress
 
 FIRST_STEPS = 12
 CHECKED_STEPS = 800

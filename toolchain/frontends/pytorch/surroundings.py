@@ -14,9 +14,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from ndtc.errors import NdtcError
 from ndtc.frontends.pytorch.calling import Stepper
 from ndtc.frontends.pytorch.instance import is_library_file, slots
+from ndtc.support.errors import NdtcError
 
 SMALL = 16  # values in a tensor or list that may be a counter
 

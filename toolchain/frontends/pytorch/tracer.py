@@ -14,7 +14,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from ndtc.errors import NdtcError
 from ndtc.frontends import layers
 from ndtc.frontends.pytorch.activations import Activations
 from ndtc.frontends.pytorch.aten import FACTORIES, LOWERINGS, MOVES, PRODUCTS, truth
@@ -24,6 +23,7 @@ from ndtc.frontends.pytorch.modes import Functions, Operators, is_mask
 from ndtc.frontends.tensor import Tensor, Unsupported, constant_addresses
 from ndtc.frontends.timeline import Event, Site, Timeline, sources_of
 from ndtc.graph.operations import Array
+from ndtc.support.errors import NdtcError
 
 # From which argument on an operator takes weights, which may be computed from parameters at each call.
 WEIGHTS_FROM = {"convolution": 1, "native_batch_norm": 1, "pow": 1}

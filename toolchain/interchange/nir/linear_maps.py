@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ndtc.errors import NdtcError
 from ndtc.graph import Node
 from ndtc.graph.operations import Array, conv_patches
 from ndtc.interchange.nir.algebra import Expansion, Polynomial
 from ndtc.interchange.nir.shapes import Shapes
+from ndtc.support.errors import NdtcError
 
 MAX_MATRIX_VALUES = 1 << 25
 # Sparse while it only scales and picks values; an array once it holds a layer's weights.

@@ -4,10 +4,10 @@ from importlib import resources
 
 import jinja2
 
-from ndtc import tabulating
-from ndtc.profile import wording
+from ndtc.profile import phrases
 from ndtc.profile.report import charts, layout
 from ndtc.profile.result import Profile
+from ndtc.support import tables
 
 
 def render_html(profile: Profile) -> str:
@@ -18,15 +18,15 @@ def render_html(profile: Profile) -> str:
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
         # A file name that is not valid text must not stop the page from being written.
-        finalize=lambda value: tabulating.printable(value) if type(value) is str else value,
+        finalize=lambda value: tables.printable(value) if type(value) is str else value,
     )
-    environment.filters |= {name: getattr(tabulating, name) for name in ("number", "percent", "with_unit")}
+    environment.filters |= {name: getattr(tables, name) for name in ("number", "percent", "with_unit")}
     return environment.from_string(files.joinpath("page.html.j2").read_text("utf-8")).render(
         p=profile.summary(),
         style=files.joinpath("page.css").read_text("utf-8"),
-        wording=wording,
-        verdicts=wording.verdicts(profile),
-        tasks=wording.task_rows(profile),
+        phrases=phrases,
+        verdicts=phrases.verdicts(profile),
+        tasks=phrases.task_rows(profile),
         graph=layout.layer_graph(profile),
         errors=layout.error_bars(profile),
         outputs_chart=charts.outputs(profile),

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from ndtc.profile.wording import Figures
+from ndtc.profile.phrases import Figures
 
 ROW_HEIGHT, GUTTER = 34, 72
 

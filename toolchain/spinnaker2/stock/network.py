@@ -7,7 +7,7 @@ from typing import Any
 import nir
 import numpy as np
 
-from ndtc.errors import NdtcError
+from ndtc.support.errors import NdtcError
 
 Array = np.ndarray
 INPUT = "input"

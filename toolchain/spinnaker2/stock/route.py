@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ndtc.container import Compiled
-from ndtc.errors import NdtcError
-from ndtc.firmware_files import firmware_sources
 from ndtc.graph import Interpreter
 from ndtc.interchange.nir import nir_file, to_nir
 from ndtc.profile.fidelity import closeness
-from ndtc.progress import progress
 from ndtc.recordings import RecordingLike
 from ndtc.spinnaker2.stock.network import Layer, Network, read_network
 from ndtc.spinnaker2.stock.simulation import RULES, simulate
-from ndtc.tabulating import number, table
+from ndtc.support.errors import NdtcError
+from ndtc.support.firmware_files import firmware_sources
+from ndtc.support.progress import progress
+from ndtc.support.tables import number, table
 
 if TYPE_CHECKING:
-    from ndtc.decoder import Decoder
+    from ndtc.api.decoder import Decoder
 
 # A dense synapse costs 2 bytes and its row 24, in the room that the stock addresses leave beside recordings.
 SYNAPSE_BYTES, ROW_BYTES, SYNAPSE_ROOM, MOST_NEURONS = 2, 24, 56_000, 256

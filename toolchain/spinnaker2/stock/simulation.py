@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 import numpy as np
 
+from ndtc.backends.runner import Advance
 from ndtc.spinnaker2.stock.network import INPUT, LARGEST_WEIGHT, Network
-from ndtc.targets.runner import Advance
 
 # Where the stock models depart from the network as it was trained.
 RULES = {

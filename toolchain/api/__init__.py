@@ -1,0 +1,1 @@
+"""What `ndtc.export` and `ndtc.load` are made of."""

@@ -1,0 +1,161 @@
+"""From a trained model to a decoder."""
+
+import hashlib
+import math
+import os
+import warnings
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+
+from ndtc import __version__
+from ndtc.api.decoder import Decoder, remembers_inputs
+from ndtc.api.sources import Source, open_source
+from ndtc.graph import Graph, Interpreter
+from ndtc.graph.interpreter import MAX_COUNT
+from ndtc.graph.spec import check
+from ndtc.passes import finish, simplify, stack
+from ndtc.passes.chain import chain
+from ndtc.passes.units import ModelUnits
+from ndtc.quantize import quantize
+from ndtc.recordings import Recording, RecordingLike, load_recording
+from ndtc.recordings.fitting import holds_rates
+from ndtc.recordings.loading import check_recording
+from ndtc.support.errors import NdtcError
+from ndtc.support.files import PathLike
+
+SHARE_OF_LOSS = 0.9
+MILLISECONDS_FROM = 4  # a bin width this large was not meant as seconds, and would meet any deadline
+NIR_STEPS = (1e-4, 1)  # the dt that snnTorch and Sinabs give every NIR file, whatever its bins
+FRAMEWORKS = {"PyTorch": ("torch",), "ONNX": ("onnx", "onnxruntime"), "NIR": ("nir",)}
+
+
+def _check_settings(tolerance: float, optimize: str, max_loss: float | None, dt: float | None) -> None:
+    if not 0 <= tolerance <= 1:
+        raise NdtcError(f"--tolerance is {tolerance}; expected an R² from 0 to 1, such as 0.999")
+    if optimize not in ("speed", "size"):
+        raise NdtcError(f"--optimize is {optimize!r}; expected speed or size")
+    if max_loss is not None and not 0 <= max_loss < 1:
+        raise NdtcError(f"--max-loss is {max_loss}; expected the R² that may be lost, such as 0.01")
+    if dt is not None and not 0 < dt < math.inf:
+        raise NdtcError(f"--dt is {dt}; expected a positive number of seconds")
+
+
+def _bin_width(source: Source, recording: Recording, dt: float | None) -> float | None:
+    if source.bin_s and recording.bin_s and not math.isclose(source.bin_s, recording.bin_s, rel_tol=1e-6):
+        raise NdtcError(
+            f"--bin or --dt is {recording.bin_s:g}, and the model was made for bins of {source.bin_s:g} s"
+        )
+    bin_s = source.bin_s or recording.bin_s or (None if source.kind == "NIR" else dt)
+    if bin_s and bin_s >= MILLISECONDS_FROM:
+        raise NdtcError(f"the bins would be {bin_s:g} s wide; give the width in seconds, as {bin_s / 1e3:g}")
+    return bin_s
+
+
+def _float_graph(
+    source: Source, recording: Recording, inputs: np.ndarray, bin_s: float | None, preprocess: bool
+) -> Graph:
+    first = None
+    if preprocess:
+        from ndtc.frontends.pytorch import capture
+        from ndtc.models.preprocessing import adaptive_preprocessing
+
+        first = capture(adaptive_preprocessing(inputs, bin_s), inputs)
+        inputs = Interpreter(first).run(inputs)
+    graph = source.read(inputs.reshape(-1, *recording.frame) if recording.frame else inputs)
+    if graph.input.size != inputs.shape[1]:
+        raise NdtcError(
+            f"{recording.name} has {inputs.shape[1]} channels, and the model takes {graph.input.size}"
+        )
+    graph = chain(first, graph) if first else graph
+    check(graph)
+    return graph
+
+
+@remembers_inputs
+def export(
+    model: Any,
+    calib: RecordingLike,
+    *,
+    weights: PathLike | None = None,
+    tolerance: float = 0.999,
+    optimize: str = "speed",
+    max_loss: float | None = None,
+    preprocess: bool = False,
+    bin_s: float | None = None,
+    dt: float | None = None,
+    reset: str | None = None,
+    step: str | None = None,
+    time_axis: int | None = None,
+    window: int | None = None,
+    behaviour: str | None = None,
+    input_units: str | None = None,
+    output_scale: float | None = None,
+) -> Decoder:
+    """Capture `model`, check it against its framework on `calib`, and quantize it to `tolerance`.
+
+    `model` is a PyTorch module, `"file.py:name"`, `"package.module:name"`, or the path of a checkpoint,
+    an ONNX file or a NIR file. `calib` is a recording or its path. The rest are `ndtc export`'s options.
+    """
+    _check_settings(tolerance, optimize, max_loss, dt)
+    units = ModelUnits(input_units, output_scale)
+    calling = {"step": step, "time_axis": time_axis, "window": window}
+    if isinstance(model, str | os.PathLike):
+        check_recording(calib)  # reading the model may import PyTorch, which takes seconds
+    source = open_source(model, weights, dt, reset, calling)
+    # Only --max-loss reads the calibration data's behaviour, and it can do without.
+    trained_on = source.behaviour if max_loss else None
+    if bin_s is None and source.kind != "NIR" and dt not in NIR_STEPS:
+        bin_s = dt
+    rates = False if input_units else source.rates
+    recording = load_recording(
+        calib, behaviour, bin_s or source.bin_s, source.channels, trained_on=trained_on, rates=rates
+    )
+    bin_s = _bin_width(source, recording, dt)
+    # Whole numbers that a byte cannot hold, such as rates in Hz, are features.
+    counts = recording.is_counts and recording.counts.max() <= MAX_COUNT
+    inputs = recording.counts.astype(np.uint8 if counts else np.float32, copy=False)
+
+    graph = units.graph(
+        lambda own: _float_graph(source, recording, own, bin_s, preprocess), recording, inputs
+    )
+    simplified = simplify(graph, np.count_nonzero(inputs) / inputs.size)
+    if max_loss:
+        from ndtc.compress import compress
+
+        # Quantizing comes on top, and the search has picked among candidates on the data that judges them.
+        allowed = SHARE_OF_LOSS * max_loss - min(1 - tolerance, SHARE_OF_LOSS * max_loss / 2)
+        tolerance = max(tolerance, 1 - SHARE_OF_LOSS * max_loss / 2)
+        folded, reduction = compress(simplified, inputs, recording, allowed)
+    else:
+        folded, reduction = stack(simplified), None
+    folded = finish(folded)
+    reference = folded if reduction and reduction["changes"] else graph
+    result = quantize(reference, folded, inputs, tolerance, optimize == "size")
+    if not result.agreement.informative:
+        silent = "made no spikes" if result.agreement.measure != "R²" else "gave a constant output"
+        warnings.warn(
+            f"the model {silent} on the calibration data, which therefore cannot show what quantizing loses; "
+            "every layer stays float32",
+            stacklevel=2,
+        )
+    settings = {"tolerance": tolerance, "optimize": optimize, "max_loss": max_loss, "preprocess": preprocess}
+    settings |= {"dt": dt, "reset": reset, **calling, **vars(units)}
+    provenance = {
+        **source.facts,
+        "framework": source.kind,
+        "behaviour": behaviour or source.behaviour,
+        "rates": holds_rates(recording),
+        "calibration": {"steps": len(inputs), "sha256": hashlib.sha256(inputs.data).hexdigest()},
+        "settings": settings,
+        "versions": {
+            "ndtc": __version__,
+            **{name: metadata.version(name) for name in ("numpy", *FRAMEWORKS[source.kind])},
+        },
+        "precision": result.precision,
+        "arithmetic": result.arithmetic.value,
+        "agreement": {"measure": result.agreement.measure, "value": round(result.agreement.value, 7)},
+        "reduction": reduction,
+    }
+    return Decoder(graph, folded, result.graph, bin_s, source.channels or recording.channels, provenance)

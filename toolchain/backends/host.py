@@ -1,0 +1,60 @@
+"""The generated C, compiled for this machine."""
+
+import ctypes
+import weakref
+
+import numpy as np
+
+from ndtc.backends.runner import Advance, Runner, Trace
+from ndtc.build.native import load_native
+from ndtc.codegen import generate
+from ndtc.graph import Graph
+from ndtc.support.firmware_files import firmware_sources
+
+# Between blocks of this many steps, Python can show progress and be interrupted.
+BLOCK_STEPS = 16_384
+_libraries: weakref.WeakKeyDictionary[Graph, ctypes.CDLL] = weakref.WeakKeyDictionary()
+
+
+def _library(graph: Graph) -> ctypes.CDLL:
+    if graph not in _libraries:
+        library = load_native(generate(graph, "host").files | firmware_sources("host.c"))
+        library.host_state_bytes.restype = ctypes.c_size_t
+        _libraries[graph] = library
+    return _libraries[graph]
+
+
+def _pointer(array: np.ndarray) -> ctypes.c_void_p:
+    return ctypes.c_void_p(array.ctypes.data)
+
+
+class HostRunner(Runner):
+    def __init__(self, graph: Graph) -> None:
+        self._library = _library(graph)
+        self._state = np.zeros(self._library.host_state_bytes() // 8 + 1, np.uint64)
+        self._input = np.zeros(graph.input.size, np.uint8 if graph.input.dtype == "int32" else np.float32)
+        self._output = np.zeros(graph.output.size, np.float32)
+        # One argument costs less to pass from Python than three.
+        self._arguments = (ctypes.c_void_p * 3)(*map(_pointer, (self._state, self._input, self._output)))
+        self._step = self._library.host_step
+        self._step.restype = None
+        self.reset()
+
+    def reset(self) -> None:
+        self._library.host_reset(_pointer(self._state))
+
+    def run(self, inputs: np.ndarray, advance: Advance | None = None) -> Trace:
+        outputs = np.empty((len(inputs), self._output.size), np.float32)
+        for start in range(0, len(inputs), BLOCK_STEPS):
+            block = np.ascontiguousarray(inputs[start : start + BLOCK_STEPS], self._input.dtype)
+            self._library.host_run(
+                _pointer(self._state), _pointer(block), _pointer(outputs[start:]), len(block)
+            )
+            if advance:
+                advance(len(block))
+        return Trace(outputs)
+
+    def step(self, row: np.ndarray) -> np.ndarray:
+        self._input[:] = row
+        self._step(self._arguments)
+        return self._output.copy()

@@ -1,0 +1,89 @@
+"""A board's firmware on the cycle-counting emulator."""
+
+from functools import cached_property
+
+import numpy as np
+
+from ndtc.backends.runner import Advance, Runner, Trace
+from ndtc.build.image import STATE_SYMBOL, Image, build_image
+from ndtc.codegen import generate
+from ndtc.codegen.library import Library
+from ndtc.container import Compiled
+from ndtc.emulator import Machine, read_elf, worst_case
+from ndtc.machine.board import Board, load_board
+from ndtc.support.files import PathLike
+
+# Steps are taken in blocks of about this many bytes, which bounds memory on a long recording.
+BLOCK_BYTES = 1 << 20
+
+
+class FirmwareRunner(Runner):
+    """Calls the step function of the image that `build_image` links for `library`."""
+
+    def __init__(self, library: Library, board: Board, digest: str = "", cc: str | None = None) -> None:
+        self.library, self.board = library, board
+        self.image: Image = build_image(library, board, digest, cc)
+        self.program = read_elf(self.image.elf)
+        self._function = f"{library.name}_step"
+
+    @cached_property
+    def machine(self) -> Machine:
+        """Made at first use, since sizes and the worst case need none."""
+        bottom = self.board.ram.origin
+        machine = Machine(
+            self.program, self.board.core, self.board.regions, bottom + self.image.stack, stack_limit=bottom
+        )
+        machine.call(f"{self.library.name}_reset", machine.address(STATE_SYMBOL))
+        return machine
+
+    @cached_property
+    def _buffers(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each step of a block: its input, its output, and the arguments that point to them."""
+        machine, library = self.machine, self.library
+        # Each input starts on a word, as the server's does: unaligned loads would cost more.
+        input_stride = -(-library.inputs * np.dtype(library.input_dtype).itemsize // 4) * 4
+        output_stride = library.outputs * 4
+        steps = max(1, BLOCK_BYTES // (input_stride + output_stride))
+        inputs, outputs = machine.allocate(steps * input_stride), machine.allocate(steps * output_stride)
+        first = [machine.address(STATE_SYMBOL), inputs, outputs]
+        arguments = first + np.arange(steps)[:, None] * [0, input_stride, output_stride]
+        input_rows = machine.view(inputs, steps * input_stride).view(library.input_dtype).reshape(steps, -1)
+        output_rows = machine.view(outputs, steps * output_stride).view(np.float32).reshape(steps, -1)
+        return input_rows[:, : library.inputs], output_rows, arguments.astype(np.uint32)
+
+    def worst_case(self) -> int:
+        """Cycles that no step can exceed."""
+        return worst_case(self.program, self._function, self.board.core)
+
+    def reset(self) -> None:
+        self.machine.call(f"{self.library.name}_reset", self.machine.address(STATE_SYMBOL))
+
+    def run(self, inputs: np.ndarray, advance: Advance | None = None) -> Trace:
+        input_rows, output_rows, arguments = self._buffers
+        outputs = np.empty((len(inputs), self.library.outputs), np.float32)
+        cycles = np.empty(len(inputs), np.int64)
+        if self.library.stages:
+            self.machine.track_stages(self._function, [stage.function for stage in self.library.stages])
+        for start in range(0, len(inputs), len(arguments)):
+            block = slice(start, start + len(arguments))
+            steps = len(inputs[block])
+            input_rows[:steps] = inputs[block]
+            cycles[block] = self.machine.call_each(self._function, arguments[:steps], advance)
+            outputs[block] = output_rows[:steps]
+        return Trace(outputs, cycles, self.machine.stage_cycles() if self.library.stages else {})
+
+    def step(self, row: np.ndarray) -> np.ndarray:
+        input_rows, output_rows, arguments = self._buffers
+        input_rows[0] = row
+        self.last_cycles = self.machine.call(self._function, *arguments[0].tolist())
+        return output_rows[0].copy()
+
+
+class EmulatedRunner(FirmwareRunner):
+    """Runs the very ELF file that `deploy` writes for a decoder and a board."""
+
+    def __init__(
+        self, compiled: Compiled, board: Board | PathLike, cc: str | None = None, name: str = "decoder"
+    ) -> None:
+        board = load_board(board)
+        super().__init__(generate(compiled.quantized, board.core, name), board, compiled.digest, cc)

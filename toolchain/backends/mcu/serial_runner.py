@@ -1,0 +1,99 @@
+"""A decoder on a real board, or under QEMU, at the other end of a serial port."""
+
+import struct
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ndtc.backends.mcu.serial_link import Kind, Link
+from ndtc.backends.runner import Advance, Runner, Trace
+from ndtc.container import Compiled
+from ndtc.machine.board import Board, load_board
+from ndtc.support.errors import NdtcError
+from ndtc.support.files import PathLike
+
+PROTOCOL_VERSION = 1
+GREETING = struct.Struct("<3I32s")  # protocol version, core, clock in Hz, the decoder's hash
+CYCLES_BYTES = 4
+# It stands for no chip in particular, so any board may answer for it.
+GENERIC_BOARD = "cortex-m4"
+
+
+class SerialRunner(Runner):
+    """Cycles come from the board's own counter, and are None where it has none.
+
+    `board` has the core and clock that the firmware reports.
+    """
+
+    def __init__(self, compiled: Compiled, board: Board | PathLike, port: str) -> None:
+        self.board = load_board(board)
+        if self.board.uart is None:
+            raise NdtcError(f"the description of {self.board.name} has no [uart] table, which a port needs")
+        self._digest = compiled.digest
+        self._outputs = compiled.quantized.output.size
+        self._takes_counts = compiled.takes_counts
+        inputs = compiled.quantized.input.size
+        self._channels = np.arange(inputs, dtype="<u2" if inputs > 1 << 8 else "u1")
+        self._link = Link(str(port), self.board.uart.baud)
+        try:
+            self.reset()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._link.close()
+
+    def reset(self) -> None:
+        # The board may have been flashed again since the last reset.
+        self._check_greeting(self._link.request(Kind.HELLO, answer_bytes=GREETING.size))
+        self._link.request(Kind.RESET)
+
+    def step(self, row: np.ndarray) -> np.ndarray:
+        expected = CYCLES_BYTES + 4 * self._outputs
+        answer = self._link.request(*self._shortest_request(row), expected)
+        if len(answer) != expected:
+            raise NdtcError(f"the board at {self._link.url} answered {len(answer)} bytes, not {expected}")
+        self.last_cycles = int.from_bytes(answer[:CYCLES_BYTES], "little") or None
+        return np.frombuffer(answer, "<f4", offset=CYCLES_BYTES).astype(np.float32)
+
+    def run(self, inputs: np.ndarray, advance: Advance | None = None) -> Trace:
+        outputs = np.empty((len(inputs), self._outputs), np.float32)
+        cycles = np.zeros(len(inputs), np.int64)
+        resent_before = self._link.resent_frames
+        for index, row in enumerate(inputs):
+            outputs[index] = self.step(row)
+            cycles[index] = self.last_cycles or 0
+            if advance:
+                advance(1)
+        details = {"port": self._link.url, "resent_frames": self._link.resent_frames - resent_before}
+        return Trace(outputs, cycles if cycles.all() else None, details=details)
+
+    def _shortest_request(self, row: np.ndarray) -> tuple[Kind, bytes]:
+        if not self._takes_counts:
+            return Kind.STEP_BIN, row.astype("<f4").tobytes()
+        if len(row) <= 1 << 16 and int(row.sum()) * self._channels.itemsize < len(row):
+            return Kind.STEP_EVENTS, self._channels.repeat(row).tobytes()
+        return Kind.STEP_BIN, row.tobytes()
+
+    def _check_greeting(self, greeting: bytes) -> None:
+        where = f"the board at {self._link.url}"
+        if len(greeting) != GREETING.size or GREETING.unpack(greeting)[0] != PROTOCOL_VERSION:
+            raise NdtcError(f"{where} has firmware from another version of ndtc; deploy and flash it again")
+        _, core, clock_hz, digest = GREETING.unpack(greeting)
+        if digest.hex() != self._digest:
+            raise NdtcError(
+                f"{where} holds another decoder ({digest.hex()[:12]}, not {self._digest[:12]}); "
+                "flash this one with ndtc deploy --flash"
+            )
+        board = self.board
+        found: dict[str, Any] = {"core": f"cortex-m{core}", "clock_hz": clock_hz}
+        if (found["core"], clock_hz) == (board.core, board.clock_hz):
+            return
+        if board.name != GENERIC_BOARD:
+            raise NdtcError(
+                f"{where} is a cortex-m{core} at {clock_hz / 1e6:g} MHz, but {board.name} is a {board.core} "
+                f"at {board.clock_hz / 1e6:g} MHz; give the --target that it was deployed for"
+            )
+        self.board = replace(board, energy=None, **found)

@@ -1,0 +1,129 @@
+"""Profiling a decoder: the target's run beside the interpreter's, as one set of figures."""
+
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndtc import __version__, metrics
+from ndtc.graph.interpreter import MAX_COUNT
+from ndtc.profile.costs import TargetRun, run_target
+from ndtc.profile.fidelity import fidelity
+from ndtc.profile.graph_runs import Interpreted
+from ndtc.profile.result import Profile
+from ndtc.recordings import Recording, RecordingLike, load_recording
+from ndtc.support.errors import NdtcError
+from ndtc.support.files import PathLike, named_files
+from ndtc.support.progress import progress
+
+if TYPE_CHECKING:
+    from ndtc.api.decoder import Decoder
+
+
+def profile(
+    decoder: "Decoder",
+    data: RecordingLike,
+    target: PathLike = "cortex-m4",
+    *,
+    behaviour: str | None = None,
+    port: str | None = None,
+    pes: int | None = None,
+    cc: str | None = None,
+) -> Profile:
+    """Run `decoder` from reset through `data`, on `target` and as the float model, and compare."""
+    recording = recording_for(decoder, data, behaviour)
+    inputs = decoder.checked_inputs(recording, saturate=target != "float")
+    unscored = _why_unscored(recording, decoder.source.output.size)
+    if unscored and behaviour is not None:
+        raise NdtcError(f"{recording.name}: {unscored}")
+    run = run_target(decoder, inputs, target, port, pes, cc)
+    with progress("Comparing with the float model", len(inputs)) as advance:
+        interpreted = Interpreted(decoder, recording.counts, advance)
+    outputs = (run.on_board or run.trace).outputs
+
+    figures = {
+        "version": __version__,
+        "decoder": {"digest": decoder.digest, "inputs": inputs.shape[1], "outputs": outputs.shape[1]},
+        "recording": recording.name,
+        "target": run.name,
+        "steps": len(inputs),
+        "bin_s": recording.bin_s,
+        **run.figures(recording.bin_s),
+        **_exactness(run, interpreted.reference_outputs),
+        "fidelity": fidelity(decoder, interpreted.float_outputs, outputs),
+        **interpreted.counter.summary(),
+        "notes": [*recording.notes, *([unscored] if unscored else [])],
+    }
+    figures["footprint"] = decoder.provenance.get("footprint") or figures["footprint"]
+    _add_firmware_layers(figures, run, interpreted)
+    figures["saturations"] = _saturations(figures, recording if decoder.takes_counts else None)
+    truth = None if unscored else recording.behaviour
+    if truth is not None:
+        scored = recording.mask
+        figures["task"] = {
+            "behaviour": recording.behaviour_name,
+            "bins": int(scored.sum()),
+            **metrics.scores(truth[scored], outputs[scored]),
+            "float": metrics.scores(truth[scored], interpreted.float_outputs[scored]),
+            "mismatch": metrics.mismatch(truth[scored], interpreted.float_outputs[scored]),
+        }
+    read = decoder.made_from | decoder.loaded_from | named_files([data, target])
+    return Profile(
+        figures, outputs, interpreted.float_outputs, truth, run.trace.cycles, interpreted.rasters, read
+    )
+
+
+def recording_for(decoder: "Decoder", data: RecordingLike, behaviour: str | None) -> Recording:
+    """`data` in the decoder's bins and channels and, by default, with the behaviour it was trained on."""
+    trained_on = decoder.provenance.get("behaviour")
+    recording = load_recording(
+        data, behaviour, decoder.bin_s, decoder.channels, trained_on=trained_on, rates=decoder.rates
+    )
+    note = recording.lacking(trained_on)
+    return (
+        replace(recording, notes=(*recording.notes, note))
+        if note and note not in recording.notes
+        else recording
+    )
+
+
+def _why_unscored(recording: Recording, outputs: int) -> str | None:
+    if recording.behaviour is None:
+        return None
+    if (columns := recording.behaviour.shape[1]) != outputs:
+        return f"the behaviour has {columns} columns and the decoder {outputs} outputs, so it is not scored"
+    return None if recording.mask.any() else "no scored bin has a measured behaviour"
+
+
+def _exactness(run: TargetRun, reference: np.ndarray) -> dict[str, Any]:
+    if run.name == "float":
+        return {"bit_exact": None}
+    for trace in filter(None, (run.on_board, run.trace)):
+        differs = trace.outputs.view(np.uint32) != reference.view(np.uint32)
+        if differs.any():
+            step, output = map(int, np.unravel_index(differs.argmax(), differs.shape))
+            first = {"step": step, "output": output, "steps": int(differs.any(axis=1).sum())}
+            values = {
+                "expected": float(reference[step, output]),
+                "actual": float(trace.outputs[step, output]),
+            }
+            return {"bit_exact": False, "first_difference": first | values}
+    return {"bit_exact": True}
+
+
+def _add_firmware_layers(figures: dict[str, Any], run: TargetRun, interpreted: Interpreted) -> None:
+    stage_cycles = {name: total / figures["steps"] for name, total in run.trace.stage_cycles.items()}
+    layers = figures["firmware_layers"] = interpreted.layers.summary(run.stages, stage_cycles)
+    executed = [layer["executed"] for layer in layers if layer["executed"] is not None]
+    figures["operations"]["executed"] = sum(executed) if executed else None
+    output_error = figures["fidelity"]["relative_error"] = math.sqrt(max(1 - figures["fidelity"]["r2"], 0))
+    figures["fidelity"]["error_enters"] = (
+        None if run.name == "float" else interpreted.layers.error_enters(output_error)
+    )
+
+
+def _saturations(figures: dict[str, Any], counted: Recording | None) -> dict[str, int]:
+    at_input = 0 if counted is None else int(np.count_nonzero(counted.counts > MAX_COUNT))
+    in_layers = sum(layer["saturations"] or 0 for layer in figures["firmware_layers"])
+    return {"total": at_input + in_layers, "input": at_input, "layers": in_layers}

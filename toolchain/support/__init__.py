@@ -1,0 +1,1 @@
+"""Errors, files, archives, progress and tables. Nothing here knows what a decoder is."""
