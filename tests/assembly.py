@@ -1,8 +1,8 @@
 """Small Cortex-M programs for the emulator's tests."""
 
 from ndtc.build.compiler import run_tool, zig
-from ndtc.build.cross import CLANG_TARGETS, CORE_FLAGS
 from ndtc.emulator import read_elf
+from ndtc.machine.core import load_core
 from ndtc.support.cache import cached
 
 
@@ -15,7 +15,8 @@ def link_functions(bodies, core="cortex-m4"):
 
     def build(folder):
         (folder / "a.s").write_text("\n".join(lines) + "\n")
-        run_tool([zig(), "clang", f"--target={CLANG_TARGETS[core]}", *CORE_FLAGS[core], "-c", "a.s"], folder)
+        compiler = load_core(core).compiler
+        run_tool([zig(), "clang", f"--target={compiler.clang_target}", *compiler.flags, "-c", "a.s"], folder)
         run_tool([zig(), "ld.lld", "--nmagic", "--image-base=0", "-Ttext=0", "-e0", "a.o", "-o", "a"], folder)
         return folder / "a"
 

@@ -6,12 +6,13 @@ from functools import cache
 from pathlib import Path
 
 from ndtc.build.compiler import lay_out, run_tool, zig
-from ndtc.build.cross import CLANG_TARGETS, CORE_FLAGS
+from ndtc.machine.core import load_core
 from ndtc.support.cache import cached
 from ndtc.support.errors import NdtcError
 
 GCC = "arm-none-eabi-gcc"
-CORE = ("-mthumb", *CORE_FLAGS["cortex-m4"])
+M4 = load_core("cortex-m4").compiler
+CORE = ("-mthumb", *M4.flags)
 # A fused multiply-add takes three cycles, and a multiplication and an addition kept apart take two.
 SETTINGS = (
     ("clang", "-O3 -ffast-math"),
@@ -33,7 +34,7 @@ def link_peer(sources: Mapping[str, str], setting: tuple[str, str], flags: Seque
     """The ELF file of `step.c`, which defines `decoder_step`, and the other `.c` files among `sources`."""
     compiler, level = setting
     headers = ["-nostdinc", "-isystem", str(zig().parent / "lib" / "include"), "-isystem", _newlib_headers()]
-    clang = [str(zig()), "clang", f"--target={CLANG_TARGETS['cortex-m4']}", "-fno-unwind-tables", *headers]
+    clang = [str(zig()), "clang", f"--target={M4.clang_target}", "-fno-unwind-tables", *headers]
     command = [*(clang if compiler == "clang" else [GCC]), *CORE, *level.split(), *flags, "-w", "-c"]
     command += ["-ffunction-sections", "-fdata-sections", *(name for name in sources if name.endswith(".c"))]
 

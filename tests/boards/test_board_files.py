@@ -6,7 +6,8 @@ import pytest
 from toy_library import toy_library
 
 from ndtc.build.image import build_image
-from ndtc.machine.board import Memory, board_names, load_board
+from ndtc.machine.board import board_names, load_board
+from ndtc.machine.memory import Memory
 from ndtc.support.errors import NdtcError
 
 OWN = """\
@@ -35,7 +36,7 @@ def test_shipped_boards_give_their_sources(name):
 
 def test_four_lines_describe_a_board_as_windows_saves_them(load):
     board = load("\ufeff" + OWN.replace("\n", "\r\n").replace("cortex-m4", "Cortex-M4"))
-    assert (board.name, board.core, board.clock_hz) == ("My board", "cortex-m4", 64_000_000)
+    assert (board.name, board.core.name, board.clock_hz) == ("My board", "cortex-m4", 64_000_000)
     reset_handler = int.from_bytes(build_image(toy_library(), board).binary[4:8], "little")
     assert board.flash.origin < reset_handler < board.flash.end
 
@@ -62,6 +63,9 @@ def test_a_board_can_change_a_shipped_one(load):
         (OWN.replace("57_344", "-1"), "ram.size must be"),
         (OWN.replace("0x20002000", "0x30000"), "overlap"),
         (OWN.replace("0x20002000", "0x20002001"), "multiple of 8"),
+        (OWN + "probe.name = 1", "unknown field 'probe.name', expected one of target"),
+        (OWN + "energy = { source = 'x' }", "energy.joules_per_cycle is missing"),
+        (OWN + "uart = 3", "uart must be a table, not 3"),
         ('base = "../cores/cortex-m4"', "base must be one of"),
         ('base = "microbit"\nuart.setup = [{address = 4}]', r"uart.setup\[0\]: needs exactly one"),
         ('base = "microbit"\nuart.send_data = "0); evil("', "uart.send_data must be a whole number"),

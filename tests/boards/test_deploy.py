@@ -4,12 +4,12 @@ import json
 import math
 import subprocess
 import sys
-from dataclasses import replace
 
 import pytest
 from board_decoders import case
 from click.testing import CliRunner
 from intelhex import IntelHex
+from msgspec import structs
 from pyocd.probe.aggregator import DebugProbeAggregator
 from stand_in_probe import Chip, StandInProbe
 
@@ -60,12 +60,12 @@ def test_a_decoder_one_cycle_late_is_refused_unless_allowed(tmp_path):
     cycles = EmulatedRunner(decoder, board).worst_case()
     object.__setattr__(decoder, "bin_s", 1.0)
     needed = math.ceil(cycles * 1.1)  # a chip may be a tenth slower than the emulator
-    late = replace(board, clock_hz=needed - 1)
+    late = structs.replace(board, clock_hz=needed - 1)
     with pytest.raises(NdtcError, match=rf"{cycles:,} emulated cycles.*needs a clock.*--allow-late"):
         deploy(decoder, late, tmp_path)
     assert not contents(tmp_path)
     assert deploy(decoder, late, tmp_path, allow_late=True).worst_case == cycles
-    assert deploy(decoder, replace(board, clock_hz=needed), tmp_path).worst_case == cycles
+    assert deploy(decoder, structs.replace(board, clock_hz=needed), tmp_path).worst_case == cycles
 
 
 def test_a_new_deploy_removes_the_old_images_and_nothing_else(tmp_path):

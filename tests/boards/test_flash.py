@@ -1,12 +1,13 @@
 import random
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 from pyocd.probe.aggregator import DebugProbeAggregator
 from stand_in_probe import PAGE_BYTES, Chip, StandInProbe
 
 from ndtc.backends.mcu.flash import find_probe, flash_image
-from ndtc.machine.board import Memory, Probe, load_board
+from ndtc.machine.board import Probe, load_board
+from ndtc.machine.memory import Memory
 from ndtc.support.errors import NdtcError
 
 BOARD = load_board("microbit")

@@ -1,14 +1,14 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
+from msgspec.structs import replace
 from toy_library import toy_counts, toy_library, toy_outputs
 
 from ndtc.backends.mcu import emulated
 from ndtc.build.cross import link_program
 from ndtc.build.image import build_image
 from ndtc.emulator import Machine, read_elf
-from ndtc.machine.board import Memory, load_board
+from ndtc.machine.board import load_board
+from ndtc.machine.memory import Memory
 from ndtc.support.errors import NdtcError
 
 COMPILERS = [None, "arm-none-eabi-gcc"]

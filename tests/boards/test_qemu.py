@@ -177,7 +177,7 @@ def test_another_decoder_or_board_is_refused_and_a_lost_one_is_noticed():
         with pytest.raises(NdtcError, match="is a cortex-m0 at 16 MHz, but stm32f405"):
             SerialRunner(example.decoder, "stm32f405", port)
         runner = SerialRunner(example.decoder, "cortex-m4", port)
-        assert (runner.board.core, runner.board.clock_hz) == ("cortex-m0", 16_000_000)
+        assert (runner.board.core.name, runner.board.clock_hz) == ("cortex-m0", 16_000_000)
     with runner, pytest.raises(NdtcError, match="lost the board"):
         runner.step(example.inputs[0])
 

@@ -8,7 +8,7 @@ from assembly import assemble
 
 from ndtc.emulator import Machine, Program, Unbounded, worst_case
 from ndtc.emulator.bound import walk
-from ndtc.emulator.timing import load_core
+from ndtc.machine.core import load_core
 from ndtc.support.errors import NdtcError
 
 SCAN = "ndtc_turns_2_{}: 1: ldrb r3, [r0], #1; cmp r3, #0; bne 1b;"

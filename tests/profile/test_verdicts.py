@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from msgspec import structs
 from profiled_decoders import COUNTS, compiled, mlp, ndtc_command
 
 import ndtc
@@ -99,7 +100,7 @@ def test_a_real_boards_clock_and_counter_decide(slower, on_time, monkeypatch):
             return replace(trace, cycles=trace.cycles * slower)
 
     clock = round(2 * EmulatedRunner(mlp(), "cortex-m4").worst_case() / mlp().bin_s)
-    remote = Board(mlp(), replace(load_board("cortex-m4"), clock_hz=clock))
+    remote = Board(mlp(), structs.replace(load_board("cortex-m4"), clock_hz=clock))
     monkeypatch.setattr("ndtc.profile.costs.open_runner", lambda *_, port: remote)
     assert mlp().profile(COUNTS, port="here")["latency"]["on_time"] is on_time
 

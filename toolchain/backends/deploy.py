@@ -84,7 +84,7 @@ def _worst_case(runner: EmulatedRunner, bin_s: float | None, allow_late: bool) -
             return None
         raise NdtcError(f"cannot bound the worst case: {error}; --allow-late deploys it unchecked") from error
     if bin_s is not None and not is_on_time(cycles, board.clock_hz, bin_s) and not allow_late:
-        faster = " or a core with an FPU" if board.core == "cortex-m0" else ""
+        faster = "" if board.core.has("fpu") else " or a core with an FPU"
         megahertz = math.ceil(cycles * ALLOWANCE / bin_s / 1e6)
         raise NdtcError(
             f"the decoder can miss its deadline on {board.name}: its worst case is "

@@ -4,25 +4,17 @@ import os
 import shutil
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from importlib import metadata, resources
+from importlib import metadata
 from pathlib import Path
 
 from ndtc.build.compiler import run_tool, zig
 from ndtc.build.stack import deepest_stack
+from ndtc.machine.core import Core, load_core
+from ndtc.machine.description import hardware_text
 from ndtc.support.cache import cached
 from ndtc.support.errors import NdtcError
 from ndtc.support.firmware_files import firmware_sources
 
-CORE_FLAGS = {
-    "cortex-m4": ("-mcpu=cortex-m4", "-mfpu=fpv4-sp-d16", "-mfloat-abi=hard"),
-    "cortex-m0": ("-mcpu=cortex-m0", "-mfloat-abi=soft"),
-}
-CLANG_TARGETS = {"cortex-m4": "thumbv7em-none-eabihf", "cortex-m0": "thumbv6m-none-eabi"}
-# What compilers expect a C library and their own support library to supply.
-RUNTIME = {
-    "cortex-m4": ("mcu/memory.c",),
-    "cortex-m0": ("mcu/memory.c", "mcu/soft_float.c", "mcu/soft_float_fast.S", "mcu/soft_integer.c"),
-}
 FLAGS = (
     *("-mthumb", "-std=c99", "-O2", "-g", "-ffreestanding", "-fomit-frame-pointer"),
     *("-ffunction-sections", "-fdata-sections", "-fstack-usage"),
@@ -33,7 +25,7 @@ DEFAULT_SYMBOLS = {"ndtc_flash_origin": 0, "ndtc_ram_origin": 0x2000_0000}
 
 def link_program(
     sources: Mapping[str, str],
-    core: str,
+    core: Core | str,
     keep: Sequence[str],
     *,
     script: str | None = None,
@@ -46,10 +38,11 @@ def link_program(
     What the symbols in `keep` do not reach is left out; the first is the entry point. The link script,
     `hardware/cortex-m.ld` by default, is given `symbols` and `ndtc_stack_bytes`, the most that they need.
     """
+    core = load_core(core)
     compiler, identity = _compiler(core, cc)
-    options = [*CORE_FLAGS[core], *FLAGS, *flags]
-    runtime = {f"runtime/{name}": text for name, text in firmware_sources(*RUNTIME[core]).items()}
-    script = script or resources.files("ndtc.hardware").joinpath("cortex-m.ld").read_text(encoding="utf-8")
+    options = [*core.compiler.flags, *FLAGS, *flags]
+    runtime = {f"runtime/{name}": text for name, text in firmware_sources(*core.compiler.runtime).items()}
+    script = script or hardware_text("cortex-m.ld")
     files = {**sources, **runtime, "program.ld": script}
     linking = ["--gc-sections", "--no-check-sections", "--nmagic", f"--entry={keep[0]}"]
     linking += [f"--undefined={name}" for name in keep]
@@ -87,9 +80,9 @@ def link_program(
     return cached(key, ".elf", build)
 
 
-def _compiler(core: str, cc: str | None) -> tuple[list[str | Path], str]:
+def _compiler(core: Core, cc: str | None) -> tuple[list[str | Path], str]:
     """The command, and text that changes whenever the compiler does."""
-    as_clang = [f"--target={CLANG_TARGETS[core]}", "-fno-unwind-tables"]
+    as_clang = [f"--target={core.compiler.clang_target}", "-fno-unwind-tables"]
     if cc is None:
         headers = zig().parent / "lib" / "include"
         own_headers: list[str | Path] = [
@@ -109,7 +102,4 @@ def _compiler(core: str, cc: str | None) -> tuple[list[str | Path], str]:
     if not run_tool([program, "-dumpmachine"], Path.cwd()).startswith("arm"):
         raise NdtcError(f"{cc} does not compile for Arm; give --cc arm-none-eabi-gcc, or leave --cc out")
     # Otherwise GCC turns loops into calls to memset and memcpy, those functions' own included.
-    command: list[str | Path] = [program, "-fno-tree-loop-distribute-patterns"]
-    if core == "cortex-m0":
-        command.append("-funroll-loops")  # as clang does at -O2; there, the kernels are plain C
-    return command, version
+    return [program, "-fno-tree-loop-distribute-patterns", *core.compiler.gcc_flags], version

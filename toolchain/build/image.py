@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from elftools.elf.elffile import ELFFile
@@ -10,11 +9,9 @@ from elftools.elf.elffile import ELFFile
 from ndtc.build.cross import link_program
 from ndtc.build.stack import symbols_of
 from ndtc.codegen.library import Library
+from ndtc.machine.board import Board
 from ndtc.support.errors import NdtcError
 from ndtc.support.firmware_files import firmware_sources, render_firmware
-
-if TYPE_CHECKING:
-    from ndtc.machine.board import Board
 
 STATE_SYMBOL = "ndtc_served_state"
 SERVER_FILES = ("mcu/frames.h", "mcu/frames.c", "mcu/server.h", "mcu/server.c")
@@ -40,7 +37,7 @@ def digest_bytes(digest: str) -> bytes:
     return bytes.fromhex(digest).ljust(DIGEST_BYTES, b"\0")[:DIGEST_BYTES]
 
 
-def server_sources(library: Library, board: "Board", digest: str) -> dict[str, str]:
+def server_sources(library: Library, board: Board, digest: str) -> dict[str, str]:
     """The decoder and the server around it: all of the firmware that touches no register."""
     served = render_firmware(
         "mcu/served.h.j2",
@@ -54,12 +51,12 @@ def server_sources(library: Library, board: "Board", digest: str) -> dict[str, s
     return sources | {"mcu/served.h": served}
 
 
-def build_image(library: Library, board: "Board", digest: str = "", cc: str | None = None) -> Image:
+def build_image(library: Library, board: Board, digest: str = "", cc: str | None = None) -> Image:
     """Link the firmware, which names its decoder by the hash `digest`. It is refused if it does not fit."""
     sources = server_sources(library, board, digest)
     sources |= {f"mcu/{name}": text for name, text in firmware_sources("mcu/mcu.h", "mcu/startup.c").items()}
     sources["mcu/main.c"] = render_firmware(
-        "mcu/main.c.j2", uart=board.uart, counts_cycles=board.core != "cortex-m0"
+        "mcu/main.c.j2", uart=board.uart, counts_cycles=board.core.has("cycle_counter")
     )
     elf = link_program(
         sources,
@@ -73,7 +70,7 @@ def build_image(library: Library, board: "Board", digest: str = "", cc: str | No
     return image
 
 
-def _measure(path: Path, board: "Board") -> Image:
+def _measure(path: Path, board: Board) -> Image:
     binary = bytearray()
     with path.open("rb") as file:
         elf = ELFFile(file)
@@ -85,7 +82,7 @@ def _measure(path: Path, board: "Board") -> Image:
     return Image(path, bytes(binary), address["ndtc_bss_end"] - board.ram.origin, address["ndtc_stack_bytes"])
 
 
-def _check_fit(image: Image, board: "Board") -> None:
+def _check_fit(image: Image, board: Board) -> None:
     excesses = [
         f"{needed:,} bytes of {memory}, {needed - size:,} more than its {size:,}"
         for memory, needed, size in [

@@ -46,9 +46,9 @@ def command(
     words = [_word(argument) for argument in arguments]
     timing = time_function(read_elf(elf), function, words, board.core, regions, setup, limit)
     if as_json:
-        click.echo(json.dumps({"function": function, "core": board.core, **timing._asdict()}))
+        click.echo(json.dumps({"function": function, "core": board.core.name, **timing._asdict()}))
         return
-    click.echo(f"{function}: {timing.cycles:,} cycles on an emulated {board.core} with no wait states")
+    click.echo(f"{function}: {timing.cycles:,} cycles on an emulated {board.core.name} with no wait states")
     if not on_chip:
         click.echo(f"time: {timing.cycles / board.clock_hz * 1e6:,.2f} µs at {board.clock_hz / 1e6:g} MHz")
     click.echo(f"stack: {timing.stack:,} bytes")

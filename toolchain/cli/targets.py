@@ -23,14 +23,15 @@ def _figures(board: "Board") -> str:
         f"{_size(board.flash.size)} flash",
         f"{_size(board.ram.size)} RAM",
     ]
-    return ", ".join([board.core, *figures]) + (f"; qemu-system-arm -M {board.qemu}" if board.qemu else "")
+    return ", ".join([board.core.name, *figures]) + (
+        f"; qemu-system-arm -M {board.qemu}" if board.qemu else ""
+    )
 
 
 @click.command()
 @click.option("--json", "as_json", is_flag=True, help="Print each target's whole description as JSON.")
 def command(as_json: bool) -> None:
     """List what --target accepts."""
-    import dataclasses
     import json
 
     from ndtc.machine.board import board_names, load_board
@@ -38,7 +39,7 @@ def command(as_json: bool) -> None:
     boards = [load_board(name) for name in board_names()]
     if as_json:
         built_in = [{"name": name, "description": description} for name, description in BUILT_IN.items()]
-        click.echo(json.dumps([*built_in, *map(dataclasses.asdict, boards)], indent=2))
+        click.echo(json.dumps([*built_in, *(board.summary() for board in boards)], indent=2))
         return
     for name, description in BUILT_IN.items():
         click.echo(f"{name:<12}{description}")

@@ -6,11 +6,12 @@ from dataclasses import replace
 from functools import partial
 
 from ndtc.codegen.kernel import Call, Kernel, Site
-from ndtc.codegen.plain_kernels import COSTS, invocation
+from ndtc.codegen.plain_kernels import invocation
 from ndtc.codegen.text import C_TYPES
 from ndtc.graph import Node
 from ndtc.graph.bounds import hull
 from ndtc.graph.operations import conv_output_shape
+from ndtc.machine.core import Processor
 
 LARGEST_PATCH = 1024  # it is kept on the stack
 # Adding to a sum costs this much more than in a matrix product, as an event's sums lie a map apart.
@@ -26,8 +27,8 @@ def _axes(node: Node) -> list[str]:
     ]
 
 
-def by_events(site: Site, core: str) -> Kernel:
-    node, groups, costs = site.node, site.node["groups"], COSTS[core, site.node.dtype]
+def by_events(site: Site, core: Processor) -> Kernel:
+    node, groups, costs = site.node, site.node["groups"], core.costs[site.node.dtype]
     channels_out, channels_in, *kernel = node["weight"].shape
     weights = node["weight"].reshape(groups, channels_out // groups, -1).transpose(0, 2, 1)
     arguments = (groups, channels_in, channels_out // groups, "rows", "columns")
@@ -73,9 +74,9 @@ def _write_patches(site: Site, patch: Site, product: Kernel, call: Call) -> list
     ]
 
 
-def by_patches(site: Site, core: str, products: Iterable[Kernel]) -> Iterator[Kernel]:
+def by_patches(site: Site, core: Processor, products: Iterable[Kernel]) -> Iterator[Kernel]:
     """`products` are dense kernels for `patch_site`."""
-    patch, costs = patch_site(site), COSTS[core, site.node.dtype]
+    patch, costs = patch_site(site), core.costs[site.node.dtype]
     pixels = site.outputs // patch.outputs
     for product in products if patch.inputs <= LARGEST_PATCH else ():
         yield replace(

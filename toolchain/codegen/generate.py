@@ -20,6 +20,7 @@ from ndtc.codegen.thumb.assembly import Routines
 from ndtc.container.encoding import graph_digest
 from ndtc.graph import Graph, Node
 from ndtc.graph.bounds import bounds
+from ndtc.machine.core import Processor, load_processor
 from ndtc.passes.patterns import PRODUCTS
 from ndtc.support.errors import NdtcError
 from ndtc.support.firmware_files import firmware_sources, render_firmware
@@ -61,9 +62,12 @@ def _layer_of(nodes: list[Node]) -> str:
     return Counter(node.layer for node in nodes).most_common(1)[0][0]
 
 
-def generate(graph: Graph, core: str, name: str = "decoder", loaded_above: float = math.inf) -> Library:
+def generate(
+    graph: Graph, core: Processor | str, name: str = "decoder", loaded_above: float = math.inf
+) -> Library:
     """C for a quantized graph. It runs anywhere with the same bits; `core` decides what it is tuned for."""
     _check_name(name)
+    core = load_processor(core)
     plan = schedule(with_lists(graph, core))
     known = bounds(plan.graph)
     names = Names(*RESERVED, *(f"{name}_{entry}" for entry in ENTRIES))

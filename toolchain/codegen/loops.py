@@ -12,6 +12,7 @@ from ndtc.codegen.tables import WITH_DSP
 from ndtc.codegen.text import BYTES, C_TYPES, indented
 from ndtc.graph import Graph, Node
 from ndtc.graph.bounds import COMPARISONS, Bounds
+from ndtc.machine.core import Processor
 from ndtc.passes.patterns import PRODUCTS, is_slice
 
 # What a value is called when it needs a name.
@@ -29,14 +30,14 @@ class LoopStyle:
     rare: set[Node]  # comparisons that seldom hold, and so are worth a branch
 
     @staticmethod
-    def of(graph: Graph, core: str) -> "LoopStyle":
+    def of(graph: Graph, core: Processor) -> "LoopStyle":
         products = [node for node in graph.nodes if node.op in PRODUCTS]
         sparse = (
             graph.updates.get(node.inputs[0], node.inputs[0]) for node in products if node["density"] < RARE
         )
         spikes = {x.inputs[0] for x in sparse if x.op == "to_int" and x.inputs[0].op in COMPARISONS}
         # A host does better with vector code, which has no branches.
-        return LoopStyle(any(node["compact"] for node in products), set() if core == "host" else spikes)
+        return LoopStyle(any(node["compact"] for node in products), set() if core.has("vectors") else spikes)
 
     def unrolling(self, size: int, operations: int) -> list[str]:
         """A short loop whole; else enough turns to hide its cost, dividing its length where one is near."""

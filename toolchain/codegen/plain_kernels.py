@@ -1,7 +1,6 @@
 """Calls of the kernels in `ndtc_kernels.h`, which any C compiler can build."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -9,31 +8,8 @@ import numpy as np
 from ndtc.codegen.kernel import Call, Kernel, Site
 from ndtc.codegen.tables import indices
 from ndtc.codegen.text import C_TYPES
+from ndtc.machine.core import Processor
 
-
-@dataclass(frozen=True)
-class Costs:
-    """Rough cycles of compiled C. They only choose among kernels; no report uses them."""
-
-    dense: float  # for a multiply-add
-    row: float
-    event: float  # for a multiply-add
-    column: float  # for an input that is not zero
-    test: float  # for any input
-    pruned_dense: float
-    pruned_event: float
-    copy: float  # for a value
-    by_4: float = 0  # for a multiply-add in float32
-
-
-COSTS = {
-    ("cortex-m4", "int32"): Costs(3.6, 5, 5.5, 6, 6, 5.5, 8, 3.5),
-    ("cortex-m4", "float32"): Costs(6, 6, 7.5, 6, 8, 8, 11, 3.5, 3.8),
-    ("cortex-m0", "int32"): Costs(9, 10, 11, 10, 9, 13, 18, 8),
-    ("cortex-m0", "float32"): Costs(130, 10, 135, 10, 25, 135, 140, 8, 128),
-    ("host", "int32"): Costs(0.07, 5, 0.2, 14, 1, 1.2, 1.6, 1),
-    ("host", "float32"): Costs(3, 2, 0.15, 14, 1, 3, 1.6, 1, 0.8),
-}
 # The compiler unrolls a product this small, with its weights as immediates.
 UNROLLED_WEIGHTS, UNROLLED_GAIN = 32, 0.6
 
@@ -61,16 +37,16 @@ def _pruned(site: Site, macro: str, lines: np.ndarray, sizes: Sequence[int], cal
     return [f"NDTC_AT_MOST({lengths.max()});", *invocation(site, macro, lines[line, where], arguments, call)]
 
 
-def plain_dense(site: Site, core: str) -> Kernel:
-    weight, costs, macs = site.node["weight"], COSTS[core, site.node.dtype], site.inputs * site.outputs
+def plain_dense(site: Site, core: Processor) -> Kernel:
+    weight, costs, macs = site.node["weight"], core.costs[site.node.dtype], site.inputs * site.outputs
     cycles = macs * costs.dense + site.outputs * costs.row
     cycles *= UNROLLED_GAIN if weight.size <= UNROLLED_WEIGHTS else 1
     write = partial(invocation, site, "NDTC_DENSE", weight, (site.inputs, site.outputs))
     return Kernel(f"dense, {weight.dtype.name}", cycles, weight.nbytes, write)
 
 
-def plain_kernels(site: Site, core: str) -> Iterator[Kernel]:
-    weight, costs = site.node["weight"], COSTS[core, site.node.dtype]
+def plain_kernels(site: Site, core: Processor) -> Iterator[Kernel]:
+    weight, costs = site.node["weight"], core.costs[site.node.dtype]
     sizes, kind, kept = (site.inputs, site.outputs), weight.dtype.name, np.count_nonzero(weight)
     pruned_bytes = kept * (weight.itemsize + 2) + 2 * site.inputs
     walk = site.inputs * costs.test + site.outputs * costs.event + site.events * costs.column

@@ -19,6 +19,7 @@ from ndtc.codegen.thumb.floats import float_kernels
 from ndtc.codegen.thumb.paired_events import paired_event_kernels
 from ndtc.graph import Graph, Node
 from ndtc.graph.bounds import Bounds, bounds
+from ndtc.machine.core import Processor
 
 # How many cycles of a step a byte of flash is worth, by whether the decoder is compact.
 CYCLES_PER_BYTE = {False: 0.002, True: 0.7}
@@ -35,10 +36,10 @@ def _cheapest(site: Site, kernels: Iterable[Kernel]) -> Kernel:
     return min(kernels, key=lambda kernel: kernel.cycles + price * kernel.flash)
 
 
-def _tuned(site: Site, core: str) -> list[Kernel]:
-    if core == "cortex-m4" and site.node.dtype == "float32":
+def _tuned(site: Site, core: Processor) -> list[Kernel]:
+    if core.has("thumb2", "fpu") and site.node.dtype == "float32":
         return list(float_kernels(site))
-    if core != "cortex-m4" or site.x_type not in ("uint8_t", "int16_t"):
+    if not core.has("thumb2", "dsp") or site.x_type not in ("uint8_t", "int16_t"):
         return []
     dense = list(dense_kernels(site))
     tuned = [*dense, *event_kernels(site), *paired_event_kernels(site)]
@@ -47,7 +48,7 @@ def _tuned(site: Site, core: str) -> list[Kernel]:
     return tuned
 
 
-def _chosen(site: Site, core: str, may_list: bool) -> tuple[Kernel, Kernel]:
+def _chosen(site: Site, core: Processor, may_list: bool) -> tuple[Kernel, Kernel]:
     """The best kernel on `core`, and the best in plain C."""
     if site.node.op == "conv":
         patch = patch_site(site)
@@ -61,12 +62,12 @@ def _chosen(site: Site, core: str, may_list: bool) -> tuple[Kernel, Kernel]:
     return _cheapest(site, [*portable, *tuned]), _cheapest(site, portable)
 
 
-def with_lists(graph: Graph, core: str) -> Graph:
+def with_lists(graph: Graph, core: Processor) -> Graph:
     """Put a `list` node before each product whose kernel wants one. It fuses with the loop before it."""
     known = bounds(graph)
 
     def rule(node: Node, original: Node) -> Node | None:
-        if node.op != "linear" or node.dtype != "int32" or core != "cortex-m4":
+        if node.op != "linear" or node.dtype != "int32" or not core.has("thumb2", "dsp"):
             return None
         (x,), reached = node.inputs, known[original.inputs[0]]
         kernels = _chosen(Site(node, narrowest(reached), reached), core, may_list=True)
@@ -78,7 +79,7 @@ def with_lists(graph: Graph, core: str) -> Graph:
     return graph.rewrite(rule)
 
 
-def write_product(function: Function, node: Node, known: Bounds, core: str, routines: Routines) -> str:
+def write_product(function: Function, node: Node, known: Bounds, core: Processor, routines: Routines) -> str:
     """Write the stage's body, and say which kernel it uses on `core`."""
     (x,) = node.inputs
     site = Site(node, function.ctype(x), known[x])

@@ -9,13 +9,16 @@ from functools import partial
 import numpy as np
 
 from ndtc.emulator.disassembly import Disassembly, Instruction
-from ndtc.emulator.memory import Memory, Region
+from ndtc.emulator.memory import Memory
 from ndtc.emulator.meter import MOVES_STACK, OWNS_CALLEES, Block, Meter, Status
 from ndtc.emulator.native import open_engine
 from ndtc.emulator.program import Program
 from ndtc.emulator.stack import stack_drop
 from ndtc.emulator.stages import Stages
-from ndtc.emulator.timing import load_core
+from ndtc.emulator.timing import Pricing
+from ndtc.machine import DEFAULT_CORE
+from ndtc.machine.core import Core, load_core
+from ndtc.machine.memory import Region
 from ndtc.support.errors import NdtcError
 
 DEFAULT_LIMIT = 500_000_000
@@ -51,7 +54,7 @@ class Machine:
     def __init__(
         self,
         program: Program,
-        core: str = "cortex-m4",
+        core: Core | str = DEFAULT_CORE,
         regions: Sequence[Region] = (),
         stack_top: int | None = None,
         stack_limit: int | None = None,
@@ -59,6 +62,7 @@ class Machine:
     ) -> None:
         self.program = program
         self.core = load_core(core)
+        self._pricing = Pricing(self.core)
         self._engine = open_engine(self.core.unicorn_model)
         self._memory = memory = Memory(self._engine.map, program, regions)
         self._code = Disassembly(lambda address, size: memory.rest(address)[:size].tobytes())
@@ -164,7 +168,7 @@ class Machine:
         for block in self._meter.blocks:
             if block.runs:
                 run = self._instructions(block.address, block.size)
-                shares = [price * block.runs for price in self.core.prices(run)]
+                shares = [price * block.runs for price in self._pricing.prices(run)]
                 shares[-1] += block.spent
                 for instruction, share in zip(run, shares, strict=True):
                     if stage := self._stages.at(instruction.address):
@@ -231,9 +235,9 @@ class Machine:
             return block
         # Unicorn faults at an instruction that cannot be decoded, so such a block needs no price.
         if run := self._instructions(address, size):
-            block.cycles = sum(self.core.prices(run))
-            block.fall = self.core.falling_through(run[-1], self._code.after(run[-1]))
-            block.jump = self.core.refill
+            block.cycles = sum(self._pricing.prices(run))
+            block.fall = self._pricing.falling_through(run[-1], self._code.after(run[-1]))
+            block.jump = self.core.timing.refill
             block.stack_drop, exact = stack_drop(run, self.program)
             owns = self._stages is not None and self._stages.owns(address)
             block.flags = MOVES_STACK * (not exact) | OWNS_CALLEES * owns

@@ -1,27 +1,17 @@
 """The emulated address space, backed by NumPy arrays so that the host reads and writes it in place."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
 
 import numpy as np
 
 from ndtc.emulator.program import Program
+from ndtc.machine.memory import Region
 from ndtc.support.errors import NdtcError
 
 PAGE = 1024
 LARGEST_SPACE = 1 << 30
 # The architecture's window for external RAM, where code may run and few chips have anything.
 _SCRATCH = range(0x6000_0000, 0xA000_0000)
-
-
-class Region(NamedTuple):
-    origin: int
-    size: int
-    writable: bool = True
-
-    @property
-    def end(self) -> int:
-        return self.origin + self.size
 
 
 class Memory:

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ndtc.emulator.machine import DEFAULT_LIMIT, Machine
-from ndtc.emulator.memory import Region
 from ndtc.emulator.program import Program
+from ndtc.machine import DEFAULT_CORE
+from ndtc.machine.core import Core
+from ndtc.machine.memory import Region
 from ndtc.support.errors import NdtcError
 
 BUFFER_BYTES = 1 << 20
@@ -21,7 +23,7 @@ def time_function(
     program: Program,
     function: str,
     arguments: Sequence[int | str] = (),
-    core: str = "cortex-m4",
+    core: Core | str = DEFAULT_CORE,
     regions: Sequence[Region] = (),
     setup: Sequence[str] = (),
     limit: int | None = None,

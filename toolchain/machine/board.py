@@ -1,68 +1,53 @@
 """Board descriptions: the shipped ones in `hardware/boards/`, or a user's own TOML file."""
 
-import dataclasses
 import tomllib
-import types
-import typing
-from dataclasses import dataclass
-from importlib import resources
 from pathlib import Path
-from typing import Any, Literal
 
+import msgspec
+
+from ndtc.machine.core import Core, cores
+from ndtc.machine.description import (
+    Description,
+    Positive,
+    Table,
+    Word,
+    convert,
+    hardware_text,
+    parse,
+    shipped_names,
+)
+from ndtc.machine.memory import Memory, Region
 from ndtc.support.errors import NdtcError
 from ndtc.support.files import PathLike
 
-if typing.TYPE_CHECKING:
-    from ndtc.emulator import Region
-
 MAX_FILE_BYTES = 1 << 16
-MAX_MEMORY_BYTES = 1 << 28
-WORD_LIMIT = 1 << 32
 
 
-@dataclass(frozen=True)
-class Memory:
-    origin: int
-    size: int
-
-    def __post_init__(self) -> None:
-        if self.origin % 8:
-            raise ValueError("origin must be a multiple of 8")
-        if not 0 < self.size <= MAX_MEMORY_BYTES or self.end > WORD_LIMIT:
-            raise ValueError(f"size must be 1 to {MAX_MEMORY_BYTES:,} bytes, within 32-bit addresses")
-
-    @property
-    def end(self) -> int:
-        return self.origin + self.size
-
-
-@dataclass(frozen=True)
-class Access:
+class Access(Description, frozen=True):
     """One thing that the firmware does to a 32-bit register."""
 
-    address: int
-    write: int | None = None
-    set: int | None = None
-    clear: int | None = None
-    until_set: int | None = None
-    until_clear: int | None = None
+    address: Word
+    write: Word | None = None
+    set: Word | None = None
+    clear: Word | None = None
+    until_set: Word | None = None
+    until_clear: Word | None = None
 
     def __post_init__(self) -> None:
-        if sum(value is not None for value in dataclasses.astuple(self)) != 2:
+        if sum(value is not None for value in msgspec.structs.astuple(self)) != 2:
             raise ValueError("needs exactly one of write, set, clear, until_set and until_clear")
         if self.address % 4:
             raise ValueError("address must be a multiple of 4")
 
 
-@dataclass(frozen=True)
-class Uart:
-    baud: int
+class Uart(Description, frozen=True):
+    baud: Word
     setup: tuple[Access, ...]
-    receive_data: int
+    receive_data: Word
     before_receive: tuple[Access, ...]
-    send_data: int
+    send_data: Word
     after_send: tuple[Access, ...]
-    interrupt: int | None = None  # lets the core sleep until a byte arrives
+    interrupt: Word | None = None  # lets the core sleep until a byte arrives
     source: str = ""
 
     def __post_init__(self) -> None:
@@ -72,33 +57,29 @@ class Uart:
             raise ValueError("interrupt must be below 240")
 
 
-@dataclass(frozen=True)
-class ChipId:
+class ChipId(Description, frozen=True):
     """A register that tells the chip from others."""
 
-    address: int
-    mask: int
-    value: int
+    address: Word
+    mask: Word
+    value: Word
 
 
-@dataclass(frozen=True)
-class Probe:
+class Probe(Description, frozen=True):
     target: str  # pyOCD's name for the chip
     identity: tuple[ChipId, ...] = ()
     source: str = ""
 
 
-@dataclass(frozen=True)
-class Energy:
-    joules_per_cycle: float
+class Energy(Description, frozen=True):
+    joules_per_cycle: Positive
     source: str
 
 
-@dataclass(frozen=True)
-class Board:
+class Board(Description, frozen=True):
     name: str
-    core: Literal["cortex-m4", "cortex-m0"]
-    clock_hz: int
+    core: Core
+    clock_hz: Word
     flash: Memory
     ram: Memory
     description: str = ""
@@ -115,19 +96,20 @@ class Board:
             raise ValueError("flash and ram overlap")
 
     @property
-    def regions(self) -> "list[Region]":
+    def regions(self) -> list[Region]:
         """The memories, as the emulator takes them."""
-        from ndtc.emulator import Region
-
         return [
-            Region(self.flash.origin, self.flash.size, False),
-            Region(self.ram.origin, self.ram.size, True),
+            Region(self.flash.origin, self.flash.size, writable=False),
+            Region(self.ram.origin, self.ram.size),
         ]
+
+    def summary(self) -> dict[str, object]:
+        """Ready for JSON."""
+        return msgspec.to_builtins(self) | {"core": self.core.name}
 
 
 def board_names() -> list[str]:
-    files = resources.files("ndtc.hardware.boards").iterdir()
-    return sorted(file.name.removesuffix(".toml") for file in files if file.name.endswith(".toml"))
+    return shipped_names("boards")
 
 
 def load_board(target: PathLike | Board) -> Board:
@@ -144,7 +126,9 @@ def load_board(target: PathLike | Board) -> Board:
             raise NdtcError(
                 f"unknown target {str(target)!r}: give one that `ndtc targets` lists, or a board's .toml file"
             )
-        return _convert({"name": Path(target).stem} | table, Board, "")
+        if "core" in table:
+            table["core"] = _core(table["core"])
+        return convert({"name": Path(target).stem} | table, Board)
     except OSError as error:
         raise NdtcError(f"cannot read the board file {target}: {error.strerror}") from error
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
@@ -153,20 +137,19 @@ def load_board(target: PathLike | Board) -> Board:
         raise NdtcError(f"board file {target}: {error}; see docs/boards.md") from error
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Path) -> Table:
     if path.exists() and not path.is_file():
         raise ValueError("it is not an ordinary file")
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ValueError(f"it is larger than the limit of {MAX_FILE_BYTES:,} bytes")
-    return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    return parse(path.read_text(encoding="utf-8-sig"))
 
 
-def _shipped(name: str) -> dict[str, Any]:
-    text = resources.files("ndtc.hardware.boards").joinpath(f"{name}.toml").read_text(encoding="utf-8")
-    return _inherit(tomllib.loads(text))
+def _shipped(name: str) -> Table:
+    return _inherit(parse(hardware_text(f"boards/{name}.toml")))
 
 
-def _inherit(table: dict[str, Any]) -> dict[str, Any]:
+def _inherit(table: Table) -> Table:
     """Fill in what the table leaves out from the shipped board that it names as `base`."""
     base = table.pop("base", None)
     if base is None:
@@ -180,49 +163,7 @@ def _inherit(table: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _convert(value: Any, kind: Any, field: str) -> Any:
-    """`value` from a TOML file as the annotated type `kind`."""
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin is types.UnionType:
-        return _convert(value, arguments[0], field)
-    if dataclasses.is_dataclass(kind):
-        expected = "a table"
-        if isinstance(value, dict):
-            return _convert_table(value, kind, field)
-    elif origin is tuple:
-        expected = "a list"
-        if isinstance(value, list):
-            return tuple(_convert(item, arguments[0], f"{field}[{i}]") for i, item in enumerate(value))
-    elif origin is Literal:
-        expected = " or ".join(map(repr, arguments))
-        if isinstance(value, str) and value.lower() in arguments:
-            return value.lower()
-    elif kind is int:
-        expected = "a whole number that fits 32 bits"
-        if type(value) in (int, float) and 0 <= value < WORD_LIMIT and value == int(value):
-            return int(value)
-    elif kind is float:
-        expected = "a number above 0"
-        if type(value) in (int, float) and 0 < value < WORD_LIMIT:
-            return float(value)
-    else:
-        expected = "text"
-        if isinstance(value, str):
-            return value
-    raise ValueError(f"{field} must be {expected}, not {value!r:.40}")
-
-
-def _convert_table(table: dict[str, Any], kind: Any, field: str) -> Any:
-    prefix = f"{field}." if field else ""
-    known = {entry.name: entry for entry in dataclasses.fields(kind)}
-    for key in table:
-        if key not in known:
-            raise ValueError(f"unknown field {prefix + key!r:.60}, expected one of {', '.join(known)}")
-    for name, entry in known.items():
-        if name not in table and entry.default is dataclasses.MISSING:
-            raise ValueError(f"{prefix}{name} is missing")
-    values = {key: _convert(value, known[key].type, prefix + key) for key, value in table.items()}
-    try:
-        return kind(**values)
-    except ValueError as error:
-        raise ValueError(f"{field}: {error}" if field else str(error)) from None
+def _core(name: object) -> Core:
+    if str(name).lower() not in cores():
+        raise ValueError(f"core must be {' or '.join(map(repr, reversed(cores())))}, not {name!r:.40}")
+    return cores()[str(name).lower()]

@@ -1,16 +1,19 @@
 """Running a target, and its cycles, latency, memory and energy."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from ndtc.backends.runner import Runner, Trace
 from ndtc.codegen import generate
 from ndtc.codegen.library import Stage
 from ndtc.container import Compiled
-from ndtc.machine.board import MAX_MEMORY_BYTES, WORD_LIMIT, Board, Memory, load_board
+from ndtc.machine.board import Board, load_board
 from ndtc.machine.deadline import ALLOWANCE, is_on_time
+from ndtc.machine.description import WORD_LIMIT
+from ndtc.machine.memory import MAX_MEMORY_BYTES, Memory
 from ndtc.support.errors import NdtcError
 from ndtc.support.files import PathLike
 from ndtc.support.progress import progress

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib import resources
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +11,7 @@ from ndtc.build.cross import link_program
 from ndtc.codegen import generate
 from ndtc.codegen.library import Library
 from ndtc.emulator import Program, read_elf
+from ndtc.machine.description import hardware_text
 from ndtc.spinnaker2.chip import CHIP, CORE, INDEX_BITS, REGION_BYTES
 from ndtc.spinnaker2.parts import Part
 from ndtc.support.firmware_files import firmware_sources, render_firmware
@@ -32,7 +32,7 @@ def aligned(size: int) -> int:
 
 
 def link_script() -> str:
-    return resources.files("ndtc.hardware").joinpath("spinnaker2.ld").read_text(encoding="utf-8")
+    return hardware_text("spinnaker2.ld")
 
 
 def input_stride(library: Library) -> int:

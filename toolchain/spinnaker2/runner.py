@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from msgspec.structs import asdict
 
 from ndtc.backends.runner import Advance, Trace
 from ndtc.container import Compiled
@@ -35,15 +36,15 @@ class ChipRunner(EmulatedChip):
 
     def _details(self, steps: int) -> dict[str, Any]:
         pes = [self._pe_details(index, steps) for index in range(len(self.pes))]
-        cycles, levels = float(self.busy_total.sum()) / steps, CHIP.energy["levels"]
-        energy = [level | {"joules_per_step": cycles * level["joules_per_cycle"]} for level in levels]
+        cycles, levels = float(self.busy_total.sum()) / steps, CHIP.energy.levels
+        energy = [asdict(level) | {"joules_per_step": cycles * level.joules_per_cycle} for level in levels]
         planned = next(level for level in energy if level["clock_hz"] == CHIP.clock_hz)
         return {
             "clock_hz": CHIP.clock_hz,
             "worst_case": self.placement.worst_case,
             "estimated_worst_case": self.placement.busy_cycles,
             "memory": {"flash": 0, "ram": sum(pe["ram"] for pe in pes), "ram_size": len(pes) * PE_BYTES},
-            "energy": {"joules_per_step": planned["joules_per_step"], "source": CHIP.energy["source"]},
+            "energy": {"joules_per_step": planned["joules_per_step"], "source": CHIP.energy.source},
             "latency_steps": 0,
             "pes": pes,
             "step_cycles": "the critical path, from the tick until the last PE has finished",

@@ -11,11 +11,7 @@ from ndtc.machine.board import Board, ChipId, Probe
 from ndtc.support.errors import NdtcError
 from ndtc.support.progress import progress
 
-# The part number in the CPUID register.
-CORE_IDS = {
-    "cortex-m4": ChipId(0xE000_ED00, 0xFFF0, 0xC240),
-    "cortex-m0": ChipId(0xE000_ED00, 0xFFF0, 0xC200),
-}
+CPUID, PART_NUMBER_MASK, PART_NUMBER_SHIFT = 0xE000_ED00, 0xFFF0, 4
 # These outrank a pyocd.yaml, which is still read for such things as the probe's frequency.
 OPTIONS = {
     "auto_unlock": False,  # unlocking erases the whole chip
@@ -80,7 +76,8 @@ def _described(board: Board) -> Probe:
 def _check_chip(target: SoCTarget, board: Board) -> None:
     if target.is_locked():
         raise NdtcError("the chip is locked; unlocking erases all of it, so that is left to you")
-    for register in (CORE_IDS[board.core], *_described(board).identity):
+    core = ChipId(CPUID, PART_NUMBER_MASK, board.core.part_number << PART_NUMBER_SHIFT)
+    for register in (core, *_described(board).identity):
         try:
             value = target.read32(register.address) & register.mask
         except exceptions.TransferFaultError:

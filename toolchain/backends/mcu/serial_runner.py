@@ -1,23 +1,22 @@
 """A decoder on a real board, or under QEMU, at the other end of a serial port."""
 
 import struct
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from ndtc.backends.mcu.serial_link import Kind, Link
 from ndtc.backends.runner import Advance, Runner, Trace
 from ndtc.container import Compiled
+from ndtc.machine import GENERIC_BOARD
 from ndtc.machine.board import Board, load_board
+from ndtc.machine.core import cores
 from ndtc.support.errors import NdtcError
 from ndtc.support.files import PathLike
 
 PROTOCOL_VERSION = 1
 GREETING = struct.Struct("<3I32s")  # protocol version, core, clock in Hz, the decoder's hash
 CYCLES_BYTES = 4
-# It stands for no chip in particular, so any board may answer for it.
-GENERIC_BOARD = "cortex-m4"
 
 
 class SerialRunner(Runner):
@@ -81,19 +80,21 @@ class SerialRunner(Runner):
         where = f"the board at {self._link.url}"
         if len(greeting) != GREETING.size or GREETING.unpack(greeting)[0] != PROTOCOL_VERSION:
             raise NdtcError(f"{where} has firmware from another version of ndtc; deploy and flash it again")
-        _, core, clock_hz, digest = GREETING.unpack(greeting)
+        _, number, clock_hz, digest = GREETING.unpack(greeting)
         if digest.hex() != self._digest:
             raise NdtcError(
                 f"{where} holds another decoder ({digest.hex()[:12]}, not {self._digest[:12]}); "
                 "flash this one with ndtc deploy --flash"
             )
-        board = self.board
-        found: dict[str, Any] = {"core": f"cortex-m{core}", "clock_hz": clock_hz}
-        if (found["core"], clock_hz) == (board.core, board.clock_hz):
+        board, core = self.board, next((core for core in cores().values() if core.number == number), None)
+        if core is None:
+            raise NdtcError(f"{where} has a core that this ndtc does not know; deploy and flash it again")
+        if (core, clock_hz) == (board.core, board.clock_hz):
             return
         if board.name != GENERIC_BOARD:
             raise NdtcError(
-                f"{where} is a cortex-m{core} at {clock_hz / 1e6:g} MHz, but {board.name} is a {board.core} "
-                f"at {board.clock_hz / 1e6:g} MHz; give the --target that it was deployed for"
+                f"{where} is a {core.name} at {clock_hz / 1e6:g} MHz, but {board.name} is a "
+                f"{board.core.name} at {board.clock_hz / 1e6:g} MHz; "
+                "give the --target that it was deployed for"
             )
-        self.board = replace(board, energy=None, **found)
+        self.board = replace(board, core=core, clock_hz=clock_hz, energy=None)

@@ -10,21 +10,22 @@ from pathlib import Path
 from ndtc.emulator.bound.flow import Unbounded
 from ndtc.emulator.bound.walk import MOST_INSTRUCTIONS, Walker
 from ndtc.emulator.program import Program
-from ndtc.emulator.timing import load_core
+from ndtc.machine import DEFAULT_CORE
+from ndtc.machine.core import Core, load_core
 from ndtc.support.cache import cached
 from ndtc.support.progress import progress
 
 __all__ = ["Unbounded", "worst_case"]
 
 
-def worst_case(program: Program, function: int | str, core: str = "cortex-m4") -> int:
+def worst_case(program: Program, function: int | str, core: Core | str = DEFAULT_CORE) -> int:
     """Cycles that no call can exceed, whatever its arguments and the contents of RAM."""
-    entry, timing = program.address(function) & ~1, load_core(core)
+    entry, core = program.address(function) & ~1, load_core(core)
 
     def analyse(folder: Path) -> Path:
         try:
             with progress("Bounding the worst case, as a share of the limit", MOST_INSTRUCTIONS) as advance:
-                cycles = Walker(program, timing, advance).bound(entry)
+                cycles = Walker(program, core, advance).bound(entry)
         except Unbounded as error:
             raise Unbounded(f"cannot bound the cycles of {function}: {error}") from None
         (folder / "cycles").write_text(str(cycles))
@@ -32,4 +33,4 @@ def worst_case(program: Program, function: int | str, core: str = "cortex-m4") -
 
     analyser = [source.read_bytes() for source in sorted(Path(__file__).parents[1].rglob("*.py"))]
     code = [program.elf, *(part for address, data in program.segments for part in (str(address), data))]
-    return int(cached([*analyser, *code, repr((entry, timing, program.labels))], ".txt", analyse).read_text())
+    return int(cached([*analyser, *code, repr((entry, core, program.labels))], ".txt", analyse).read_text())

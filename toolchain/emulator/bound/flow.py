@@ -9,7 +9,8 @@ from ndtc.emulator.bound.effects import conditional_effect_of, effect_of
 from ndtc.emulator.bound.state import Marker, looser
 from ndtc.emulator.disassembly import Disassembly, Instruction
 from ndtc.emulator.program import Program
-from ndtc.emulator.timing import Core
+from ndtc.emulator.timing import Pricing
+from ndtc.machine.core import Core
 from ndtc.support.errors import NdtcError
 
 _MARKER = re.compile(r"ndtc_(turns|tests)_(\d+)_\d+")
@@ -48,7 +49,7 @@ class Loop:
 
 class Flow:
     def __init__(self, program: Program, core: Core) -> None:
-        self._program, self._core = program, core
+        self._program, self._pricing = program, Pricing(core)
         self._code = Disassembly(program.read)
         self._functions: dict[int, list[Block | Loop]] = {}
         self.blocks: dict[int, dict[int, Block]] = {}  # of each function, by address
@@ -114,8 +115,8 @@ class Flow:
             branch_effect=effect_of(last, self._program) if branches else None,
             calls=self._is_call(last),
             compared=_compared(run),
-            cycles=sum(self._core.prices(run)),
-            fall=self._core.falling_through(last, following),
+            cycles=sum(self._pricing.prices(run)),
+            fall=self._pricing.falling_through(last, following),
             marker=markers[-1] if markers else None,
         )
 

@@ -9,7 +9,7 @@ from ndtc.emulator.bound.frontier import RETURN, Frontier, SeparatePaths, Turnin
 from ndtc.emulator.bound.state import State, looser
 from ndtc.emulator.operation import LR, PC, SP
 from ndtc.emulator.program import Program
-from ndtc.emulator.timing import Core
+from ndtc.machine.core import Core
 
 MOST_INSTRUCTIONS = 50_000_000
 _BLOCK_COPY = re.compile(r"(__aeabi_)?mem(cpy|move|set|clr)[48]?")
@@ -24,7 +24,7 @@ class Walker:
     def __init__(
         self, program: Program, core: Core, advance: Callable[[float], None] = lambda _: None
     ) -> None:
-        self._program, self._refill = program, core.refill
+        self._program, self._refill = program, core.timing.refill
         self._flow = Flow(program, core)
         self._executed = self._reported = 0
         self._advance = advance
