@@ -8,6 +8,8 @@ from typing import Any
 
 import pytest
 
+from ndtc.machine import GENERIC_BOARD
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.getgroup("ndtc").addoption(
@@ -24,11 +26,13 @@ def _file_name(test: str) -> str:
 
 @pytest.fixture
 def ndtc_check(request: pytest.FixtureRequest) -> Callable[..., Any]:
-    """ndtc_check(decoder, data, target="cortex-m4", budgets=None, baseline=None) fails the test where
+    """ndtc_check(decoder, data, target, budgets=None, baseline=None) fails the test where
     a budget is broken, and gives the profile. Baselines are kept in `baselines/`, beside the test."""
     calls = 0
 
-    def run(decoder: Any, data: Any, target: Any = "cortex-m4", baseline: Any = None, **options: Any) -> Any:
+    def run(
+        decoder: Any, data: Any, target: Any = GENERIC_BOARD, baseline: Any = None, **options: Any
+    ) -> Any:
         __tracebackhide__ = True
         import ndtc
         from ndtc.regression import check

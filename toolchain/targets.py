@@ -1,52 +1,39 @@
-"""The places where a decoder can run."""
+"""The table from a target's name to its back end. Nothing else chooses by target."""
 
 import os
-from typing import TYPE_CHECKING
-
-from ndtc.backends.runner import Runner
-from ndtc.support.errors import NdtcError
-from ndtc.support.files import PathLike
+import pkgutil
+from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 if TYPE_CHECKING:
-    from ndtc.container import Compiled
+    from ndtc.backends.backend import Backend, Options
+    from ndtc.support.files import PathLike
 
-DEFAULT_TARGET = "cortex-m4"
+
+class Target(NamedTuple):
+    backend: str  # imported only when it is used, since some bring in an emulator
+    description: str
 
 
-def open_runner(
-    compiled: "Compiled",
-    target: PathLike = DEFAULT_TARGET,
-    port: str | None = None,
-    pes: int | None = None,
-    cc: str | None = None,
-) -> Runner:
-    """The decoder on `target`, reset. With `port`, that is the real board at the other end."""
+TARGETS = {
+    "float": Target("ndtc.backends.interpreted:Float", "The float graph, in NumPy"),
+    "reference": Target(
+        "ndtc.backends.interpreted:Reference",
+        "The quantized graph, in NumPy: the bits that every target below must give",
+    ),
+    "host": Target("ndtc.backends.host:Host", "The generated C, on this machine"),
+    "spinnaker2": Target(
+        "ndtc.spinnaker2.backend:Spinnaker2",
+        "Up to 148 Cortex-M4F cores of a SpiNNaker2 chip at 300 MHz, emulated (docs/spinnaker2.md)",
+    ),
+}
+# Any other name is a shipped board's, or a board file's.
+BOARD = Target("ndtc.backends.mcu.backend:Mcu", "A board of your own (docs/boards.md)")
+
+
+def backend_type(target: "PathLike") -> "type[Backend]":
+    return pkgutil.resolve_name(TARGETS.get(os.fspath(target).lower(), BOARD).backend)
+
+
+def open_backend(target: "PathLike", **options: Unpack["Options"]) -> "Backend":
     name = os.fspath(target)
-    on_this_machine = name in ("float", "reference", "host")
-    if pes is not None and name != "spinnaker2":
-        raise NdtcError(f"--pes is for --target spinnaker2, not {name}")
-    if port is not None and (on_this_machine or name == "spinnaker2"):
-        raise NdtcError(
-            f"--port is for a board with ndtc's serial firmware, which {name} is not; see ndtc targets"
-        )
-    if cc is not None and on_this_machine:
-        raise NdtcError(f"--cc chooses a cross compiler, which --target {name} does not use")
-    if name == "host":
-        from ndtc.backends.host import HostRunner
-
-        return HostRunner(compiled.quantized)
-    if on_this_machine:
-        from ndtc.backends.interpreted import InterpretedRunner
-
-        return InterpretedRunner(compiled.source if name == "float" else compiled.quantized)
-    if name == "spinnaker2":
-        from ndtc.spinnaker2 import open_chip
-
-        return open_chip(compiled, pes=pes, cc=cc)
-    if port is not None:
-        from ndtc.backends.mcu.serial_runner import SerialRunner
-
-        return SerialRunner(compiled, target, port)
-    from ndtc.backends.mcu.emulated import EmulatedRunner
-
-    return EmulatedRunner(compiled, target, cc)
+    return backend_type(name)(name.lower() if name.lower() in TARGETS else name, **options)

@@ -10,11 +10,11 @@ import numpy as np
 
 from ndtc import metrics
 from ndtc.api.decoder import Decoder, load
+from ndtc.machine import GENERIC_BOARD
 from ndtc.recordings import Recording, RecordingLike, load_recording
 from ndtc.support.errors import NdtcError
 from ndtc.support.files import PathLike
 from ndtc.support.progress import progress
-from ndtc.targets import DEFAULT_TARGET
 
 IN_PYTORCH = "PyTorch"
 
@@ -121,7 +121,7 @@ def check_sizes(recording: Recording, inputs: int, outputs: int) -> None:
 
 def _on_target(decoder: Decoder, recording: Recording, target: dict[str, Any]) -> Day:
     check_sizes(recording, decoder.source.input.size, decoder.source.output.size)
-    return Day(recording, decoder.run(recording, **target), str(target.get("target", DEFAULT_TARGET)))
+    return Day(recording, decoder.run(recording, **target), str(target.get("target", GENERIC_BOARD)))
 
 
 def _in_pytorch(model: Any, recording: Recording) -> Day:

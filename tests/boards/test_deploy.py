@@ -9,11 +9,9 @@ import pytest
 from board_decoders import case
 from click.testing import CliRunner
 from intelhex import IntelHex
-from msgspec import structs
 from pyocd.probe.aggregator import DebugProbeAggregator
 from stand_in_probe import Chip, StandInProbe
 
-from ndtc.backends.deploy import deploy
 from ndtc.backends.mcu.emulated import EmulatedRunner
 from ndtc.cli import cli
 from ndtc.machine.board import load_board
@@ -46,7 +44,7 @@ def test_the_three_images_agree_and_the_elf_is_the_one_emulated(saved, tmp_path)
 
 
 def test_another_process_writes_the_same_bytes_without_torch(saved, tmp_path, monkeypatch):
-    deploy(case("demo").decoder, "microbit", tmp_path / "one")
+    case("demo").decoder.deploy(tmp_path / "one", "microbit")
     monkeypatch.setenv("NDTC_CACHE", str(tmp_path / "another cache"))
     command = [sys.executable, "-X", "importtime", "-m", "ndtc", "deploy", saved, "--target", "microbit"]
     result = subprocess.run([*command, "-o", "two"], cwd=tmp_path, capture_output=True, text=True, check=True)
@@ -60,24 +58,27 @@ def test_a_decoder_one_cycle_late_is_refused_unless_allowed(tmp_path):
     cycles = EmulatedRunner(decoder, board).worst_case()
     object.__setattr__(decoder, "bin_s", 1.0)
     needed = math.ceil(cycles * 1.1)  # a chip may be a tenth slower than the emulator
-    late = structs.replace(board, clock_hz=needed - 1)
+    late, timely = tmp_path / "late.toml", tmp_path / "timely.toml"
+    late.write_text(f'base = "microbit"\nclock_hz = {needed - 1}')
+    timely.write_text(f'base = "microbit"\nclock_hz = {needed}')
+    out = tmp_path / "out"
     with pytest.raises(NdtcError, match=rf"{cycles:,} emulated cycles.*needs a clock.*--allow-late"):
-        deploy(decoder, late, tmp_path)
-    assert not contents(tmp_path)
-    assert deploy(decoder, late, tmp_path, allow_late=True).worst_case == cycles
-    assert deploy(decoder, structs.replace(board, clock_hz=needed), tmp_path).worst_case == cycles
+        decoder.deploy(out, late)
+    assert not out.exists()
+    assert decoder.deploy(out, late, allow_late=True).worst_case == cycles
+    assert decoder.deploy(out, timely).worst_case == cycles
 
 
 def test_a_new_deploy_removes_the_old_images_and_nothing_else(tmp_path):
     decoder, out = case("features").decoder, tmp_path / "out"
-    deploy(decoder, "cortex-m4", out)
+    decoder.deploy(out, "cortex-m4")
     mine = {"notes.txt": b"mine", "library/mine.c": b"mine", "firmware.hex": b"edited"}
     for name, data in mine.items():
         (out / name).write_bytes(data)
     (out / "firmware.bin").chmod(0o444)
     mine["firmware.bin"] = (out / "firmware.bin").read_bytes()
-    deploy(decoder, "host", out)
-    deploy(decoder, "host", tmp_path / "fresh")
+    decoder.deploy(out, "host")
+    decoder.deploy(tmp_path / "fresh", "host")
     assert contents(out) == contents(tmp_path / "fresh") | mine
 
 
@@ -86,20 +87,20 @@ def test_a_file_of_the_users_or_an_edited_one_is_not_written_over(name, tmp_path
     (tmp_path / "library").mkdir()
     (tmp_path / name).write_bytes(b"mine")
     with pytest.raises(NdtcError, match=f"{name} exists, and ndtc did not write it"):
-        deploy(case("features").decoder, "cortex-m4", tmp_path)
+        case("features").decoder.deploy(tmp_path, "cortex-m4")
     assert contents(tmp_path) == {name: b"mine"}
     (tmp_path / name).unlink()
-    deploy(case("features").decoder, "cortex-m4", tmp_path)
+    case("features").decoder.deploy(tmp_path, "cortex-m4")
     (tmp_path / name).write_bytes(b"edited")
     before = contents(tmp_path)
     with pytest.raises(NdtcError, match=f"{name} exists, and was edited"):
-        deploy(case("demo").decoder, "cortex-m4", tmp_path)
+        case("demo").decoder.deploy(tmp_path, "cortex-m4")
     assert contents(tmp_path) == before
 
 
 def test_a_named_decoders_images_stand_beside_the_users_firmware(tmp_path):
     (tmp_path / "firmware.bin").write_bytes(b"mine")
-    assert "firmware-hand.elf" in str(deploy(case("features").decoder, "cortex-m4", tmp_path, name="hand"))
+    assert "firmware-hand.elf" in str(case("features").decoder.deploy(tmp_path, "cortex-m4", name="hand"))
     assert [path.read_bytes() for path in tmp_path.glob("firmware.*")] == [b"mine"]
     assert (tmp_path / "firmware-hand.bin").exists()
 
@@ -107,10 +108,10 @@ def test_a_named_decoders_images_stand_beside_the_users_firmware(tmp_path):
 def test_libraries_of_any_name_share_a_folder_and_build_with_cmake(tmp_path):
     decoder, out, names = case("features").decoder, tmp_path / "out", ["hand", "hand_left", "all", "debug"]
     for name in [*names, "hand"]:
-        deploy(decoder, "host", out, name=name)
+        decoder.deploy(out, "host", name=name)
     for name in ("Hand", "hand_weights"):
         with pytest.raises(NdtcError, match="would both have"):
-            deploy(decoder, "host", out, name=name)
+            decoder.deploy(out, "host", name=name)
     includes = "".join(f'#include "{name}_selftest.h"\n' for name in names)
     tests = " | ".join(f"{name}_selftest(&({name}_state){{0}})" for name in names)
     (tmp_path / "main.c").write_text(f"{includes}int main(void) {{ return {tests}; }}\n")
@@ -121,7 +122,7 @@ def test_libraries_of_any_name_share_a_folder_and_build_with_cmake(tmp_path):
     for command in (["cmake", "-B", "build"], ["cmake", "--build", "build"], ["build/user"]):
         subprocess.run(command, cwd=tmp_path, check=True)
     (out / "library" / "hand.c").unlink()
-    deploy(decoder, "host", out, name="all")
+    decoder.deploy(out, "host", name="all")
     left = {path.stem.removeprefix("hand_left") for path in out.glob("library/hand*")}
     assert not any(stem.startswith("hand") for stem in left) and "_selftest" in left
     assert "hand.c" not in (out / "library" / "CMakeLists.txt").read_text()
@@ -129,14 +130,14 @@ def test_libraries_of_any_name_share_a_folder_and_build_with_cmake(tmp_path):
 
 def test_another_versions_library_keeps_its_headers_until_it_is_deployed_again(tmp_path):
     decoder, header = case("features").decoder, "library/ndtc_math.h"
-    deploy(decoder, "host", tmp_path, name="hand")
+    decoder.deploy(tmp_path, "host", name="hand")
     (tmp_path / header).write_bytes(b"older")
     listed = json.loads((tmp_path / MANIFEST).read_text()) | {header: hashlib.sha256(b"older").hexdigest()}
     (tmp_path / MANIFEST).write_text(json.dumps(listed))
     with pytest.raises(NdtcError, match="deploy hand again first"):
-        deploy(decoder, "host", tmp_path, name="arm")
+        decoder.deploy(tmp_path, "host", name="arm")
     for name in ("hand", "arm"):
-        deploy(decoder, "host", tmp_path, name=name)
+        decoder.deploy(tmp_path, "host", name=name)
     assert {"library/hand.c", "library/arm.c"} < contents(tmp_path).keys()
 
 

@@ -118,7 +118,7 @@ def test_measured_cycles_stand_beside_the_emulators(monkeypatch):
             return replace(trace, cycles=trace.cycles + 7, details={"port": "here"})
 
     monkeypatch.setattr(
-        "ndtc.profile.costs.open_runner", lambda decoder, target, port: Board(decoder, target)
+        "ndtc.backends.mcu.backend.SerialRunner", lambda decoder, board, port: Board(decoder, board)
     )
     profile = mlp().profile(COUNTS, port="here")
     assert profile["cycles"]["measured"]["max"] == profile["cycles"]["max"] + 7

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from profiled_decoders import COUNTS, mlp, ndtc_command, recording
 
-from ndtc.backends.interpreted import InterpretedRunner
+from ndtc.backends.backend import Measurement
+from ndtc.backends.runner import Trace
 from ndtc.profile.report import render_html
 
 NAME = '<script>"*/ $x$ [red] {{ 1 }} 层'
@@ -76,17 +77,12 @@ def test_processing_elements_are_mapped(monkeypatch):
         element | {"index": 1, "x": 1, "layers": [NAME], "sends_to": []},
     ]
 
-    class Chip(InterpretedRunner):
-        def run(self, inputs, advance):
-            details = {
-                "clock_hz": 300e6,
-                "worst_case": 150,
-                "memory": {"flash": 0, "ram": 6000, "ram_size": 262144},
-                "pes": pes,
-            }
-            return replace(super().run(inputs), cycles=np.full(len(inputs), 120), details=details)
+    def measure(_, decoder, inputs):
+        trace = Trace(decoder.run(inputs, "reference"), np.full(len(inputs), 120), details={"pes": pes})
+        memory = {"fits": True, "flash": 0, "ram": 6000, "ram_size": 262144}
+        return Measurement("spinnaker2", trace, clock_hz=300e6, worst_case=150, memory=memory)
 
-    monkeypatch.setattr("ndtc.profile.costs.open_runner", lambda decoder, *_, **__: Chip(decoder.quantized))
+    monkeypatch.setattr("ndtc.spinnaker2.backend.Spinnaker2.measure", measure)
     profile = mlp().profile(COUNTS, "spinnaker2", pes=2)
     assert profile["latency"]["worst_case_s"] == 5e-7
     assert f"PE 1 {NAME} 90.5 cycles" in " ".join(Page(render_html(profile)).text.split())

@@ -101,7 +101,7 @@ def test_a_real_boards_clock_and_counter_decide(slower, on_time, monkeypatch):
 
     clock = round(2 * EmulatedRunner(mlp(), "cortex-m4").worst_case() / mlp().bin_s)
     remote = Board(mlp(), structs.replace(load_board("cortex-m4"), clock_hz=clock))
-    monkeypatch.setattr("ndtc.profile.costs.open_runner", lambda *_, port: remote)
+    monkeypatch.setattr("ndtc.backends.mcu.backend.SerialRunner", lambda *_: remote)
     assert mlp().profile(COUNTS, port="here")["latency"]["on_time"] is on_time
 
 

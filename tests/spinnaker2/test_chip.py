@@ -35,10 +35,11 @@ def test_deployed_files_alone_give_the_reference_bits(name, data, tmp_path):
 
 def test_three_pes_shorten_sscdl_by_its_branches():
     example = case("sscdl")
-    one, three = (open_chip(example.decoder, pes).run(example.inputs[:100]) for pes in (1, 3))
+    chips = [open_chip(example.decoder, pes) for pes in (1, 3)]
+    one, three = (chip.run(example.inputs[:100]) for chip in chips)
     assert same_bits(three.outputs, example.expected[:100])
     assert one.cycles.mean() >= 2.2 * three.cycles.mean()
-    assert one.cycles.max() <= one.details["worst_case"]
+    assert one.cycles.max() <= chips[0].placement.worst_case
     assert all(pe["cycles_max"] <= three.cycles.max() for pe in three.details["pes"])
 
 

@@ -4,20 +4,23 @@ import functools
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ParamSpec, Self
+from typing import TYPE_CHECKING, ParamSpec, Self, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ndtc.api.saturation import run_watched
+from ndtc.backends.backend import Deployment, Options, Order
 from ndtc.backends.runner import Runner
 from ndtc.container import Compiled, read_compiled, to_bytes
 from ndtc.graph.interpreter import MAX_COUNT, saturate_counts
-from ndtc.recordings import RecordingLike, load_recording
+from ndtc.machine import GENERIC_BOARD
+from ndtc.recordings import RecordingLike
 from ndtc.recordings.recording import as_numbers
 from ndtc.support.errors import NdtcError
 from ndtc.support.files import PathLike, check_outputs, named_files, protecting, write_files
 from ndtc.support.tables import printable
-from ndtc.targets import DEFAULT_TARGET, open_runner
+from ndtc.targets import backend_type, open_backend
 
 if TYPE_CHECKING:
     from ndtc.profile import Profile
@@ -27,10 +30,6 @@ Arguments = ParamSpec("Arguments")
 
 class Decoder(Compiled):
     """A quantized decoder with its float model. `port`, `pes` and `cc` are the command line's options."""
-
-    # What this object was read from, which nothing that it writes may replace.
-    made_from: frozenset[str] = frozenset()
-    loaded_from: frozenset[str] = frozenset()
 
     def save(
         self, path: PathLike, *, onnx: PathLike | None = None, nir: PathLike | None = None
@@ -54,37 +53,16 @@ class Decoder(Compiled):
             write_files(dict(outputs))
         return [name for name, _ in outputs]
 
-    def checked_inputs(self, data: RecordingLike, saturate: bool = True) -> np.ndarray:
-        """A recording in this decoder's bins and channels, as uint8 counts or float32 features."""
-        recording = load_recording(data, bin_s=self.bin_s, channels=self.channels, rates=self.rates)
-        values, expected = recording.counts, self.source.input.size
-        if values.shape[1] != expected:
-            hint = "; it should be time by channels" if len(values) == expected else ""
-            raise NdtcError(
-                f"{recording.name} has {values.shape[1]} channels, and the decoder takes {expected}{hint}"
-            )
-        if not self.takes_counts:
-            return values.astype(np.float32, copy=False)
-        if not recording.is_counts:
-            if not len(faults := np.argwhere((values < 0) | (values % 1 != 0))):
-                return saturate_counts(values)
-            step, channel = faults[0]
-            kind = "negative" if values[step, channel] < 0 else "fractional"
-            raise NdtcError(
-                f"{recording.name} has the {kind} value {values[step, channel]:g} at bin {step}, "
-                f"channel {channel}, and the decoder takes spike counts; "
-                "for real-valued features, export with such calibration data"
-            )
-        return saturate_counts(values) if saturate else values
-
-    def run(self, counts: RecordingLike, target: PathLike = DEFAULT_TARGET, **options: Any) -> np.ndarray:
+    def run(
+        self, counts: RecordingLike, target: PathLike = GENERIC_BOARD, **options: Unpack[Options]
+    ) -> np.ndarray:
         """The outputs for a recording, from reset: float32, time by outputs."""
-        inputs = self.checked_inputs(counts, saturate=False)
-        if self.takes_counts and target != "float" and inputs.dtype != np.uint8:
+        backend, inputs = open_backend(target, **options), self.checked_inputs(counts, saturate=False)
+        if self.takes_counts and backend.quantized and inputs.dtype != np.uint8:
             if capped := np.count_nonzero(inputs > MAX_COUNT):
                 logging.getLogger("ndtc").warning("%d counts are above %d, and saturate", capped, MAX_COUNT)
             inputs = saturate_counts(inputs)
-        run = run_watched(self, inputs, target, **options)
+        run = run_watched(self, inputs, backend)
         if run.saturated_steps:
             logging.getLogger("ndtc").warning(
                 "layers saturated, on input beyond the calibration data's range: %s of %s steps; "
@@ -94,21 +72,46 @@ class Decoder(Compiled):
             )
         return run.outputs
 
-    def stream(self, target: PathLike = DEFAULT_TARGET, **options: Any) -> "Stream":
+    def stream(self, target: PathLike = GENERIC_BOARD, **options: Unpack[Options]) -> "Stream":
         """The decoder, reset, to be stepped one bin at a time."""
-        return Stream(self, open_runner(self, target, **options), saturate=target != "float")
+        backend = open_backend(target, **options)
+        return Stream(self, backend.open(self), saturate=backend.quantized)
 
-    def profile(self, counts: RecordingLike, target: PathLike = DEFAULT_TARGET, **options: Any) -> "Profile":
+    def profile(
+        self,
+        counts: RecordingLike,
+        target: PathLike = GENERIC_BOARD,
+        *,
+        behaviour: str | None = None,
+        **options: Unpack[Options],
+    ) -> "Profile":
         """What the decoder costs on `target`, and what it lost against float."""
         from ndtc.profile import profile
 
-        return profile(self, counts, target, **options)
+        return profile(self, counts, target, behaviour=behaviour, **options)
 
-    def deploy(self, folder: PathLike, target: PathLike = DEFAULT_TARGET, **options: Any) -> Any:
+    def deploy(
+        self,
+        folder: PathLike,
+        target: PathLike = GENERIC_BOARD,
+        *,
+        name: str = "decoder",
+        cc: str | None = None,
+        pes: int | None = None,
+        flash: bool = False,
+        probe: str | None = None,
+        allow_late: bool = False,
+    ) -> Deployment:
         """Write the C library and the firmware for `target` into `folder`."""
-        from ndtc.backends.deploy import deploy
-
-        return deploy(self, target, folder, **options)
+        if probe is not None and not flash:
+            raise NdtcError("--probe chooses what to flash through; add --flash")
+        # A build script may name its compiler for every target, even one that gets only the sources.
+        backend = open_backend(target, pes=pes, cc=cc if "cc" in backend_type(target).takes else None)
+        if flash:
+            backend.require("flash")
+        return backend.deploy(
+            self, Order(Path(folder), name, allow_late=allow_late, flash=flash, probe=probe)
+        )
 
 
 class Stream:
@@ -118,12 +121,13 @@ class Stream:
         self._decoder, self._runner, self._saturate = decoder, runner, saturate
         self._shape = (decoder.source.input.size,)
 
-    def step(self, counts: Any) -> np.ndarray:
+    def step(self, counts: ArrayLike) -> np.ndarray:
         """The output for one bin."""
-        ready = type(counts) is np.ndarray and counts.shape == self._shape and counts.dtype.char == "B"
-        return self._runner.step(counts if ready else self._checked(counts))
+        if type(counts) is np.ndarray and counts.shape == self._shape and counts.dtype.char == "B":
+            return self._runner.step(counts)
+        return self._runner.step(self._checked(counts))
 
-    def _checked(self, counts: Any) -> np.ndarray:
+    def _checked(self, counts: ArrayLike) -> np.ndarray:
         row = as_numbers(counts, "the bin").reshape(-1)
         # The usual cases are settled here, in a fraction of the time that the full check takes.
         if row.shape == self._shape and self._decoder.takes_counts:

@@ -1,17 +1,15 @@
 """Running a decoder, and finding the steps in which a layer's input left its calibrated range."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from ndtc.backends.backend import Backend
 from ndtc.container import Compiled
 from ndtc.graph import Builder, Graph
 from ndtc.quantize import saturation_points
-from ndtc.support.files import PathLike
-from ndtc.support.progress import progress
-from ndtc.targets import open_runner
+from ndtc.targets import open_backend
 
 # Up to this many steps, interpreting is quicker than compiling.
 MOST_INTERPRETED_STEPS = 2000
@@ -24,25 +22,21 @@ class Run:
     saturated_steps: dict[str, int]  # by layer, for those that have any
 
 
-def run_watched(compiled: Compiled, inputs: np.ndarray, target: PathLike, **options: Any) -> Run:
+def run_watched(compiled: Compiled, inputs: np.ndarray, backend: Backend) -> Run:
     """Every target gives the same bits, so those that cannot be watched are followed on this machine."""
-
-    def run(decoder: Compiled, where: PathLike, **how: Any) -> np.ndarray:
-        with open_runner(decoder, where, **how) as runner, progress("Running", len(inputs)) as advance:
-            return runner.run(inputs, advance).outputs
-
     graph, clamps = compiled.quantized, saturation_points(compiled.quantized)
-    if target == "float" or not clamps:
-        return Run(run(compiled, target, **options), {})
+    if not backend.quantized or not clamps:
+        return Run(backend.run(compiled, inputs).outputs, {})
     if graph not in _watched:
         _watched[graph] = _with_peaks(graph)
     watched = replace(compiled, quantized=_watched[graph])
-    if target in ("reference", "host"):
-        values = run(watched, target, **options)
+    if backend.local:
+        values = backend.run(watched, inputs).outputs
         outputs = np.ascontiguousarray(values[:, : graph.output.size])
     else:
-        outputs = run(compiled, target, **options)
-        values = run(watched, "host" if len(inputs) > MOST_INTERPRETED_STEPS else "reference")
+        outputs = backend.run(compiled, inputs).outputs
+        follower = open_backend("host" if len(inputs) > MOST_INTERPRETED_STEPS else "reference")
+        values = follower.run(watched, inputs).outputs
     steps = {
         layer: int(np.count_nonzero(values[:, column] >= clamp["high"]))
         for column, (layer, clamp) in enumerate(clamps.items(), graph.output.size)

@@ -1,1 +1,1 @@
-"""The places where a decoder can run."""
+"""The places where a decoder can run, behind the one interface of `backend.py`."""

@@ -5,10 +5,14 @@ import weakref
 
 import numpy as np
 
+from ndtc.backends.backend import Backend, Deployment, Measurement, Order
+from ndtc.backends.folder import write_deployment
 from ndtc.backends.runner import Advance, Runner, Trace
 from ndtc.build.native import load_native
 from ndtc.codegen import generate
+from ndtc.container import Compiled
 from ndtc.graph import Graph
+from ndtc.machine.core import HOST
 from ndtc.support.firmware_files import firmware_sources
 
 # Between blocks of this many steps, Python can show progress and be interrupted.
@@ -18,7 +22,7 @@ _libraries: weakref.WeakKeyDictionary[Graph, ctypes.CDLL] = weakref.WeakKeyDicti
 
 def _library(graph: Graph) -> ctypes.CDLL:
     if graph not in _libraries:
-        library = load_native(generate(graph, "host").files | firmware_sources("host.c"))
+        library = load_native(generate(graph, HOST).files | firmware_sources("host.c"))
         library.host_state_bytes.restype = ctypes.c_size_t
         _libraries[graph] = library
     return _libraries[graph]
@@ -58,3 +62,17 @@ class HostRunner(Runner):
         self._input[:] = row
         self._step(self._arguments)
         return self._output.copy()
+
+
+class Host(Backend):
+    local = True
+
+    def open(self, compiled: Compiled) -> Runner:
+        return HostRunner(compiled.quantized)
+
+    def measure(self, compiled: Compiled, inputs: np.ndarray) -> Measurement:
+        return Measurement(self.name, self.run(compiled, inputs), generate(compiled.quantized, HOST).stages)
+
+    def deploy(self, compiled: Compiled, order: Order) -> Deployment:
+        library = generate(compiled.quantized, HOST, order.name)
+        return Deployment(self.name, order.folder, write_deployment(order.folder, compiled, library, {}))

@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from ndtc.backends.backend import Backend
 from ndtc.backends.runner import Advance, Runner, Trace
+from ndtc.container import Compiled
 from ndtc.graph import Graph, Interpreter
 
 
@@ -15,3 +17,17 @@ class InterpretedRunner(Runner):
 
     def run(self, inputs: np.ndarray, advance: Advance | None = None) -> Trace:
         return Trace(self._interpreter.run(inputs, advance))
+
+
+class Reference(Backend):
+    local = True
+
+    def open(self, compiled: Compiled) -> Runner:
+        return InterpretedRunner(compiled.quantized)
+
+
+class Float(Backend):
+    local, quantized = True, False
+
+    def open(self, compiled: Compiled) -> Runner:
+        return InterpretedRunner(compiled.source)

@@ -1,17 +1,19 @@
 """Options that several commands share."""
 
 from collections.abc import Callable
-from typing import Any
 
 import click
+
+from ndtc.machine import GENERIC_BOARD
+from ndtc.targets import TARGETS
 
 _TARGET_OPTIONS = (
     click.option(
         "--target",
-        default="cortex-m4",
+        default=GENERIC_BOARD,
         show_default=True,
         metavar="T",
-        help="float, reference, host, spinnaker2, a board (see ndtc targets) or a board's .toml file.",
+        help=f"{', '.join(TARGETS)}, a board (see ndtc targets) or a board's .toml file.",
     ),
     click.option("--port", metavar="URL", help="Run on the real board at this serial port or pyserial URL."),
     click.option("--pes", type=int, metavar="N", help="How many of SpiNNaker2's cores to use."),
@@ -23,7 +25,7 @@ _TARGET_OPTIONS = (
 )
 
 
-def target_options(function: Callable[..., Any]) -> Callable[..., Any]:
+def target_options(function: Callable[..., None]) -> Callable[..., None]:
     for option in reversed(_TARGET_OPTIONS):
         function = option(function)
     return function

@@ -3,6 +3,8 @@ from typing import Any
 import click
 
 from ndtc.cli._profile_options import behaviour_option, input_option, json_option
+from ndtc.machine import GENERIC_BOARD
+from ndtc.targets import backend_type
 
 
 @click.command()
@@ -10,7 +12,7 @@ from ndtc.cli._profile_options import behaviour_option, input_option, json_optio
 @click.argument("second", required=False)
 @input_option
 @click.option(
-    "--target", "targets", multiple=True, help="Once for both sides (default: cortex-m4), or twice."
+    "--target", "targets", multiple=True, help=f"Once for both sides (default: {GENERIC_BOARD}), or twice."
 )
 @click.option("--pes", type=click.IntRange(min=1), help="Processing elements, for a side on spinnaker2.")
 @click.option("--cc", help="The cross compiler, for the sides that need one.")
@@ -34,12 +36,10 @@ def command(
 
     if len(targets) > 2 or (second is None and len(targets) < 2):
         raise click.UsageError("give two decoders, or one decoder and --target twice")
-    names, targets = (first, second or first), (targets * 2)[:2] or ("cortex-m4",) * 2
+    names, targets = (first, second or first), (targets * 2)[:2] or (GENERIC_BOARD,) * 2
     sides: list[dict[str, Any]] = [{}, {}]
-    for option, value, takes in (
-        ("pes", pes, [target == "spinnaker2" for target in targets]),
-        ("cc", cc, [target not in ("float", "reference", "host") for target in targets]),
-    ):
+    for option, value in (("pes", pes), ("cc", cc)):
+        takes = [option in backend_type(target).takes for target in targets]
         # An option that neither side takes goes to both, which refuse it.
         for side, taken in zip(sides, takes, strict=True):
             side[option] = value if taken or not any(takes) else None

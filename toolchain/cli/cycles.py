@@ -3,6 +3,9 @@ from pathlib import Path
 
 import click
 
+from ndtc.machine import GENERIC_BOARD
+from ndtc.targets import open_backend
+
 
 def _word(text: str) -> int | str:
     try:
@@ -14,7 +17,7 @@ def _word(text: str) -> int | str:
 @click.command()
 @click.argument("elf", type=click.Path(path_type=Path))
 @click.option("--function", required=True, metavar="NAME", help="The function to call.")
-@click.option("--target", default="cortex-m4", show_default=True, help="A board's name or .toml file.")
+@click.option("--target", default=GENERIC_BOARD, show_default=True, help="A board's name or .toml file.")
 @click.option(
     "--arg",
     "arguments",
@@ -36,20 +39,16 @@ def command(
     as_json: bool,
 ) -> None:
     """Count the cycles of any function of any firmware, on the emulator."""
-    from ndtc.emulator import Region, read_elf, time_function
-    from ndtc.machine.board import load_board
+    from ndtc.emulator import read_elf, time_function
 
-    # A SpiNNaker2 PE is a Cortex-M4F, whose clock is for the host to set.
-    on_chip = target.lower() == "spinnaker2"
-    board = load_board("cortex-m4" if on_chip else target)
-    regions = [Region(0, 128 << 10)] if on_chip else board.regions
+    core, regions, clock_hz = open_backend(target).platform()
     words = [_word(argument) for argument in arguments]
-    timing = time_function(read_elf(elf), function, words, board.core, regions, setup, limit)
+    timing = time_function(read_elf(elf), function, words, core, regions, setup, limit)
     if as_json:
-        click.echo(json.dumps({"function": function, "core": board.core.name, **timing._asdict()}))
+        click.echo(json.dumps({"function": function, "core": core.name, **timing._asdict()}))
         return
-    click.echo(f"{function}: {timing.cycles:,} cycles on an emulated {board.core.name} with no wait states")
-    if not on_chip:
-        click.echo(f"time: {timing.cycles / board.clock_hz * 1e6:,.2f} µs at {board.clock_hz / 1e6:g} MHz")
+    click.echo(f"{function}: {timing.cycles:,} cycles on an emulated {core.name} with no wait states")
+    if clock_hz:
+        click.echo(f"time: {timing.cycles / clock_hz * 1e6:,.2f} µs at {clock_hz / 1e6:g} MHz")
     click.echo(f"stack: {timing.stack:,} bytes")
     click.echo(f"r0: {timing.result:#x}")

@@ -4,12 +4,14 @@ from typing import Any
 
 import click
 
+from ndtc.machine import GENERIC_BOARD
+
 
 @click.command()
 @click.argument("decoder", type=click.Path(path_type=Path))
 @click.option(
     "--target",
-    default="cortex-m4",
+    default=GENERIC_BOARD,
     show_default=True,
     help="A board's name or .toml file, host (the library alone), or spinnaker2.",
 )
@@ -31,8 +33,7 @@ import click
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def command(decoder: Path, target: str, folder: Path, as_json: bool, **options: Any) -> None:
     """Write a decoder as a C library and a board's firmware."""
-    from ndtc.backends.deploy import deploy
-    from ndtc.container import read_compiled
+    import ndtc
 
-    deployment = deploy(read_compiled(decoder), target, folder, **options)
+    deployment = ndtc.load(decoder).deploy(folder, target, **options)
     click.echo(json.dumps(deployment.summary()) if as_json else deployment)

@@ -1,10 +1,14 @@
 from pathlib import Path
+from typing import TYPE_CHECKING, Unpack
 
 import click
 
 from ndtc.cli._options import target_options
 from ndtc.cli._outputs import OUTPUT
 from ndtc.cli._profile_options import behaviour_option, input_option, json_option
+
+if TYPE_CHECKING:
+    from ndtc.backends.backend import Options
 
 
 @click.command()
@@ -16,7 +20,15 @@ from ndtc.cli._profile_options import behaviour_option, input_option, json_optio
 @click.option(
     "--html", type=OUTPUT, metavar="FILE", help="Also write a report, as one page that works offline."
 )
-def command(decoder: str, data: str, as_json: bool, html: Path | None, **options: str) -> None:
+def command(
+    decoder: str,
+    data: str,
+    as_json: bool,
+    html: Path | None,
+    target: str,
+    behaviour: str | None,
+    **options: Unpack["Options"],
+) -> None:
     """Show what a decoder costs, and what it lost against float.
 
     Fails unless the decoder fits, is on time, keeps its accuracy and gives the reference interpreter's bits.
@@ -25,7 +37,7 @@ def command(decoder: str, data: str, as_json: bool, html: Path | None, **options
 
     import ndtc
 
-    profile = ndtc.load(decoder).profile(data, **options)
+    profile = ndtc.load(decoder).profile(data, target, behaviour=behaviour, **options)
     click.echo(json.dumps(profile.summary(), indent=2) if as_json else profile)
     if html is not None:
         profile.save_html(html)

@@ -2,15 +2,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ndtc.targets import BOARD, TARGETS
+
 if TYPE_CHECKING:
     from ndtc.machine.board import Board
-
-BUILT_IN = {
-    "float": "The float graph, in NumPy",
-    "reference": "The quantized graph, in NumPy: the bits that every target below must give",
-    "host": "The generated C, on this machine",
-    "spinnaker2": "Up to 148 Cortex-M4F cores of a SpiNNaker2 chip at 300 MHz, emulated (docs/spinnaker2.md)",
-}
 
 
 def _size(size: int) -> str:
@@ -38,11 +33,11 @@ def command(as_json: bool) -> None:
 
     boards = [load_board(name) for name in board_names()]
     if as_json:
-        built_in = [{"name": name, "description": description} for name, description in BUILT_IN.items()]
+        built_in = [{"name": name, "description": target.description} for name, target in TARGETS.items()]
         click.echo(json.dumps([*built_in, *(board.summary() for board in boards)], indent=2))
         return
-    for name, description in BUILT_IN.items():
-        click.echo(f"{name:<12}{description}")
+    for name, target in TARGETS.items():
+        click.echo(f"{name:<12}{target.description}")
     for board in boards:
         click.echo(f"{board.name:<12}{board.description}\n{'':<14}{_figures(board)}")
-    click.echo(f"{'FILE.toml':<12}A board of your own (docs/boards.md)")
+    click.echo(f"{'FILE.toml':<12}{BOARD.description}")

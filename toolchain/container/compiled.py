@@ -2,8 +2,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from ndtc.container.encoding import graph_digest
 from ndtc.graph import Graph
+from ndtc.graph.interpreter import saturate_counts
+from ndtc.recordings import RecordingLike, load_recording
+from ndtc.support.errors import NdtcError
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -16,6 +21,10 @@ class Compiled:
     bin_s: float | None = None
     channels: tuple[str, ...] | None = None
     provenance: dict[str, Any] = field(default_factory=dict)
+
+    # What this object was read from, which nothing that it writes may replace.
+    made_from = frozenset[str]()
+    loaded_from = frozenset[str]()
 
     @cached_property
     def digest(self) -> str:
@@ -35,6 +44,29 @@ class Compiled:
     def dt(self) -> float | None:
         """The step in seconds by which a NIR file states time constants."""
         return self.provenance.get("settings", {}).get("dt") or self.bin_s
+
+    def checked_inputs(self, data: RecordingLike, saturate: bool = True) -> np.ndarray:
+        """A recording in this decoder's bins and channels, as uint8 counts or float32 features."""
+        recording = load_recording(data, bin_s=self.bin_s, channels=self.channels, rates=self.rates)
+        values, expected = recording.counts, self.source.input.size
+        if values.shape[1] != expected:
+            hint = "; it should be time by channels" if len(values) == expected else ""
+            raise NdtcError(
+                f"{recording.name} has {values.shape[1]} channels, and the decoder takes {expected}{hint}"
+            )
+        if not self.takes_counts:
+            return values.astype(np.float32, copy=False)
+        if not recording.is_counts:
+            if not len(faults := np.argwhere((values < 0) | (values % 1 != 0))):
+                return saturate_counts(values)
+            step, channel = faults[0]
+            kind = "negative" if values[step, channel] < 0 else "fractional"
+            raise NdtcError(
+                f"{recording.name} has the {kind} value {values[step, channel]:g} at bin {step}, "
+                f"channel {channel}, and the decoder takes spike counts; "
+                "for real-valued features, export with such calibration data"
+            )
+        return saturate_counts(values) if saturate else values
 
     def __repr__(self) -> str:
         graph = self.quantized

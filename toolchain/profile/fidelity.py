@@ -1,24 +1,16 @@
-"""How near one run's outputs are to another's, and whether that is near enough."""
+"""Whether a target's outputs are near enough to the float model's."""
 
 from typing import Any
 
 import numpy as np
 
-from ndtc import metrics
 from ndtc.container import Compiled
-from ndtc.quantize.agreement import agreement, r2_by_output
+from ndtc.quantize.agreement import agreement
+from ndtc.quantize.closeness import closeness
 
 # Other data than the calibration's may lose this many times what export was allowed to.
 LEEWAY = 5
 DEFAULT_TOLERANCE = 0.999
-
-
-def closeness(expected: np.ndarray, actual: np.ndarray) -> dict[str, Any]:
-    """With the output that agrees worst, since an R² over all of them hides a small one."""
-    with np.errstate(all="ignore"):
-        scores = r2_by_output(expected, actual)
-        worst = {"worst_r2": float(scores.min()), "worst_output": int(scores.argmin())}
-        return {**metrics.closeness(expected, actual), **worst}
 
 
 def fidelity(compiled: Compiled, expected: np.ndarray, actual: np.ndarray) -> dict[str, Any]:

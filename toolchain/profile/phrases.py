@@ -125,7 +125,7 @@ def model_rows(figures: Figures) -> Rows:
 
 
 def firmware_rows(figures: Figures) -> Rows:
-    if figures["target"] == "float":
+    if figures["bit_exact"] is None:
         return []
     layers, mean = figures["firmware_layers"], figures["cycles"]["mean"]
     rows = [["As compiled", "Precision", "Kernel", "Executed", "Cycles", "Error", "Saturated"]]

@@ -2,13 +2,16 @@
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from ndtc import __version__, metrics
+from ndtc.backends.backend import Measurement, Options
+from ndtc.container import Compiled
 from ndtc.graph.interpreter import MAX_COUNT
-from ndtc.profile.costs import TargetRun, run_target
+from ndtc.machine import GENERIC_BOARD
+from ndtc.profile.costs import cost_figures
 from ndtc.profile.fidelity import fidelity
 from ndtc.profile.graph_runs import Interpreted
 from ndtc.profile.result import Profile
@@ -16,28 +19,24 @@ from ndtc.recordings import Recording, RecordingLike, load_recording
 from ndtc.support.errors import NdtcError
 from ndtc.support.files import PathLike, named_files
 from ndtc.support.progress import progress
-
-if TYPE_CHECKING:
-    from ndtc.api.decoder import Decoder
+from ndtc.targets import open_backend
 
 
 def profile(
-    decoder: "Decoder",
+    decoder: Compiled,
     data: RecordingLike,
-    target: PathLike = "cortex-m4",
+    target: PathLike = GENERIC_BOARD,
     *,
     behaviour: str | None = None,
-    port: str | None = None,
-    pes: int | None = None,
-    cc: str | None = None,
+    **options: Unpack[Options],
 ) -> Profile:
     """Run `decoder` from reset through `data`, on `target` and as the float model, and compare."""
-    recording = recording_for(decoder, data, behaviour)
-    inputs = decoder.checked_inputs(recording, saturate=target != "float")
+    backend, recording = open_backend(target, **options), recording_for(decoder, data, behaviour)
+    inputs = decoder.checked_inputs(recording, saturate=backend.quantized)
     unscored = _why_unscored(recording, decoder.source.output.size)
     if unscored and behaviour is not None:
         raise NdtcError(f"{recording.name}: {unscored}")
-    run = run_target(decoder, inputs, target, port, pes, cc)
+    run = backend.measure(decoder, inputs)
     with progress("Comparing with the float model", len(inputs)) as advance:
         interpreted = Interpreted(decoder, recording.counts, advance)
     outputs = (run.on_board or run.trace).outputs
@@ -46,11 +45,11 @@ def profile(
         "version": __version__,
         "decoder": {"digest": decoder.digest, "inputs": inputs.shape[1], "outputs": outputs.shape[1]},
         "recording": recording.name,
-        "target": run.name,
+        "target": run.target,
         "steps": len(inputs),
         "bin_s": recording.bin_s,
-        **run.figures(recording.bin_s),
-        **_exactness(run, interpreted.reference_outputs),
+        **cost_figures(run, recording.bin_s),
+        **(_exactness(run, interpreted.reference_outputs) if backend.quantized else {"bit_exact": None}),
         "fidelity": fidelity(decoder, interpreted.float_outputs, outputs),
         **interpreted.counter.summary(),
         "notes": [*recording.notes, *([unscored] if unscored else [])],
@@ -74,7 +73,7 @@ def profile(
     )
 
 
-def recording_for(decoder: "Decoder", data: RecordingLike, behaviour: str | None) -> Recording:
+def recording_for(decoder: Compiled, data: RecordingLike, behaviour: str | None) -> Recording:
     """`data` in the decoder's bins and channels and, by default, with the behaviour it was trained on."""
     trained_on = decoder.provenance.get("behaviour")
     recording = load_recording(
@@ -96,9 +95,7 @@ def _why_unscored(recording: Recording, outputs: int) -> str | None:
     return None if recording.mask.any() else "no scored bin has a measured behaviour"
 
 
-def _exactness(run: TargetRun, reference: np.ndarray) -> dict[str, Any]:
-    if run.name == "float":
-        return {"bit_exact": None}
+def _exactness(run: Measurement, reference: np.ndarray) -> dict[str, Any]:
     for trace in filter(None, (run.on_board, run.trace)):
         differs = trace.outputs.view(np.uint32) != reference.view(np.uint32)
         if differs.any():
@@ -112,14 +109,14 @@ def _exactness(run: TargetRun, reference: np.ndarray) -> dict[str, Any]:
     return {"bit_exact": True}
 
 
-def _add_firmware_layers(figures: dict[str, Any], run: TargetRun, interpreted: Interpreted) -> None:
+def _add_firmware_layers(figures: dict[str, Any], run: Measurement, interpreted: Interpreted) -> None:
     stage_cycles = {name: total / figures["steps"] for name, total in run.trace.stage_cycles.items()}
     layers = figures["firmware_layers"] = interpreted.layers.summary(run.stages, stage_cycles)
     executed = [layer["executed"] for layer in layers if layer["executed"] is not None]
     figures["operations"]["executed"] = sum(executed) if executed else None
     output_error = figures["fidelity"]["relative_error"] = math.sqrt(max(1 - figures["fidelity"]["r2"], 0))
     figures["fidelity"]["error_enters"] = (
-        None if run.name == "float" else interpreted.layers.error_enters(output_error)
+        None if figures["bit_exact"] is None else interpreted.layers.error_enters(output_error)
     )
 
 

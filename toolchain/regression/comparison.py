@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ndtc.profile import Profile
-from ndtc.profile.fidelity import closeness
+from ndtc.quantize.closeness import closeness
 from ndtc.support.tables import number, table
 
 FIGURES = (

@@ -3,15 +3,18 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Unpack
 from xml.etree import ElementTree
 
 import numpy as np
 
+from ndtc.backends.backend import Options
+from ndtc.container import Compiled
+from ndtc.machine import GENERIC_BOARD
 from ndtc.profile import Profile, phrases, profile
-from ndtc.profile.fidelity import closeness
+from ndtc.profile.findings import figure_at
 from ndtc.profile.profiler import recording_for
-from ndtc.profile.result import figure_at
+from ndtc.quantize.closeness import closeness
 from ndtc.recordings import RecordingLike
 from ndtc.regression.baseline import Baseline, read_baseline
 from ndtc.regression.budgets import DEFAULTS, Budget, Budgets, merged
@@ -19,9 +22,6 @@ from ndtc.regression.comparison import change
 from ndtc.support.errors import NdtcError
 from ndtc.support.files import PathLike
 from ndtc.support.tables import number, printable, table
-
-if TYPE_CHECKING:
-    from ndtc.api.decoder import Decoder
 
 
 @dataclass(frozen=True)
@@ -65,15 +65,15 @@ class Check:
 
 
 def check(
-    decoder: "Decoder",
+    decoder: Compiled,
     data: RecordingLike,
     baseline: PathLike,
-    target: PathLike = "cortex-m4",
+    target: PathLike = GENERIC_BOARD,
     *,
     budgets: Budgets | None = None,
     record: bool = False,
     behaviour: str | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> Check:
     """Profile `decoder` and compare with `baseline`; with `record`, write it if the decoder passes.
 
@@ -147,7 +147,7 @@ def _budgeted(old: Baseline, new: Baseline, limits: dict[str, Budget]) -> list[O
         passed = value is not None and (value >= limit if budget.is_floor else value <= limit)
         reason = f"{'not measured' if value is None else number(value, 6)}, and must be {bound}"
         reason += (
-            _largest_difference(old, new, near["worst_output"] if name == "outputs.r2" else None)
+            _largest_difference(old, new, int(near["worst_output"]) if name == "outputs.r2" else None)
             if name.startswith("outputs.")
             else f" (baseline {number(was, 6)})"
         )

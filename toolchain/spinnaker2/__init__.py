@@ -5,7 +5,6 @@
 """
 
 from pathlib import Path
-from typing import Any
 
 from ndtc.container import Compiled
 from ndtc.spinnaker2.emulation import EmulatedChip
@@ -17,13 +16,6 @@ from ndtc.support.files import PathLike
 def open_chip(compiled: Compiled, pes: int | None = None, cc: str | None = None) -> ChipRunner:
     """The decoder, placed and running on emulated PEs."""
     return ChipRunner(compiled, pes, cc)
-
-
-def deploy(compiled: Compiled, folder: PathLike, **options: Any) -> Any:
-    """See `deployment.deploy`, which is imported late as it brings in NIR and SciPy."""
-    from ndtc.spinnaker2 import deployment
-
-    return deployment.deploy(compiled, folder, **options)
 
 
 def load_chip(folder: PathLike) -> EmulatedChip:

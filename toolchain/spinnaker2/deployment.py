@@ -1,9 +1,8 @@
 """`ndtc deploy --target spinnaker2`."""
 
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
+from ndtc.backends.backend import Deployment, Order
 from ndtc.backends.folder import write_deployment
 from ndtc.codegen import generate
 from ndtc.container import Compiled
@@ -14,24 +13,18 @@ from ndtc.spinnaker2.manifest import MANIFEST, chip_files
 from ndtc.spinnaker2.placement import Placement, place
 from ndtc.spinnaker2.stock import stock_files
 from ndtc.support.errors import NdtcError
-from ndtc.support.files import PathLike
 from ndtc.support.firmware_files import firmware_sources, render_firmware
 from ndtc.support.tables import with_unit
 
 
 @dataclass(frozen=True)
-class ChipDeployment:
-    folder: Path
-    files: list[Path]
+class ChipDeployment(Deployment):
     placement: Placement
     bin_s: float | None
     why_not_stock: str | None
 
-    def summary(self) -> dict[str, Any]:
-        """Ready for JSON."""
-        return {
-            "target": "spinnaker2",
-            "files": [str(path) for path in self.files],
+    def summary(self) -> dict[str, object]:
+        return super().summary() | {
             "pes": [
                 {"code": image.code_bytes, "data": image.data_bytes()} for image in self.placement.images
             ],
@@ -42,8 +35,9 @@ class ChipDeployment:
         }
 
     def __str__(self) -> str:
-        pes = self.summary()["pes"]
-        code, data = (max(pe[memory] for pe in pes) for memory in ("code", "data"))
+        pes = self.placement.images
+        code, data = max(pe.code_bytes for pe in pes), max(pe.data_bytes() for pe in pes)
+        count = f"{len(pes)} PEs" if len(pes) > 1 else "1 PE"
         board = (
             "none: several PEs run on the emulator alone" if len(pes) > 1 else self.folder / "custom_model"
         )
@@ -51,7 +45,7 @@ class ChipDeployment:
         return "\n".join(
             [
                 f"library       {self.folder / 'library'}",
-                f"images        {self.folder / 'chip' / MANIFEST}, for {len(pes)} PE{'s' * (len(pes) > 1)}",
+                f"images        {self.folder / 'chip' / MANIFEST}, for {count}",
                 f"fullest PE    {code:,} of {CHIP.code_bytes:,} bytes of code, "
                 f"{data:,} of {REGION_BYTES:,} of data",
                 f"slowest step  {_describe_time(self.placement, self.bin_s)}",
@@ -91,26 +85,18 @@ def _custom_model(image: Image) -> dict[str, bytes | str]:
     return files | {f"custom_model/{name}": text for name, text in scripts.items()}
 
 
-def deploy(
-    compiled: Compiled,
-    folder: PathLike,
-    *,
-    name: str = "decoder",
-    pes: int | None = None,
-    cc: str | None = None,
-    allow_late: bool = False,
-) -> ChipDeployment:
+def deploy(compiled: Compiled, order: Order, pes: int | None, cc: str | None) -> ChipDeployment:
     """Write `chip/` and `library/`; for one PE, `custom_model/`; and for a LIF network, `stock/`."""
-    library = generate(compiled.quantized, CORE, name)
+    library = generate(compiled.quantized, CORE, order.name)
     placement = place(compiled.quantized, compiled.bin_s, pes, cc)
     images, bin_s = placement.images, compiled.bin_s
-    if placement.slowest is None and not allow_late:
+    if placement.slowest is None and not order.allow_late:
         raise NdtcError("cannot bound the worst case of a step on its PE; --allow-late deploys it unchecked")
-    if bin_s and not is_on_time(placement.slowest or 0, CHIP.clock_hz, bin_s) and not allow_late:
+    if bin_s and not is_on_time(placement.slowest or 0, CHIP.clock_hz, bin_s) and not order.allow_late:
         raise NdtcError(
             f"the decoder can miss its deadline on {len(images)} of SpiNNaker2's PEs: a step takes "
             f"{_describe_time(placement, bin_s)}, and a chip may take {ALLOWANCE - 1:.0%} more; "
-            f"it needs {'more PEs, ' * bool(pes)}wider bins or fewer "
+            f"it needs {'more PEs, ' if pes else ''}wider bins or fewer "
             "weights (export --max-loss); --allow-late deploys it anyway"
         )
     files: dict[str, bytes | str] = {
@@ -124,5 +110,5 @@ def deploy(
         why_not_stock = None
     except NdtcError as error:
         why_not_stock = str(error.__cause__)
-    written = write_deployment(folder, compiled, library, files)
-    return ChipDeployment(Path(folder), written, placement, bin_s, why_not_stock)
+    written = write_deployment(order.folder, compiled, library, files)
+    return ChipDeployment("spinnaker2", order.folder, written, placement, bin_s, why_not_stock)

@@ -2,7 +2,6 @@
 
 import json
 from collections import defaultdict
-from typing import Any
 
 import numpy as np
 
@@ -38,7 +37,7 @@ def _regions(image: Image, rows: int) -> dict[str, dict[str, int]]:
     return regions
 
 
-def _routes(images: list[Image]) -> list[dict[str, Any]]:
+def _routes(images: list[Image]) -> list[dict[str, object]]:
     senders, receivers = defaultdict(list), defaultdict(list)
     for index, image in enumerate(images):
         for send in image.part.graph.sends:

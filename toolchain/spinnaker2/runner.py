@@ -1,6 +1,5 @@
-"""The `spinnaker2` target: a decoder placed and emulated, with the figures that a profile shows."""
+"""A decoder placed and emulated, with the figures that a profile shows."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,9 +23,6 @@ class ChipRunner(EmulatedChip):
         self.placement = place(compiled.quantized, compiled.bin_s, pes, cc)
         self.files = chip_files(compiled, self.placement.images)
         super().__init__(self.files.__getitem__)
-        # For the profile, which names each layer's kernels.
-        libraries = [image.library for image in self.placement.images]
-        self.library = replace(libraries[0], stages=tuple(s for each in libraries for s in each.stages))
 
     def run(self, inputs: np.ndarray, advance: Advance | None = None) -> Trace:
         trace = super().run(inputs, advance)
@@ -38,13 +34,7 @@ class ChipRunner(EmulatedChip):
         pes = [self._pe_details(index, steps) for index in range(len(self.pes))]
         cycles, levels = float(self.busy_total.sum()) / steps, CHIP.energy.levels
         energy = [asdict(level) | {"joules_per_step": cycles * level.joules_per_cycle} for level in levels]
-        planned = next(level for level in energy if level["clock_hz"] == CHIP.clock_hz)
         return {
-            "clock_hz": CHIP.clock_hz,
-            "worst_case": self.placement.worst_case,
-            "estimated_worst_case": self.placement.busy_cycles,
-            "memory": {"flash": 0, "ram": sum(pe["ram"] for pe in pes), "ram_size": len(pes) * PE_BYTES},
-            "energy": {"joules_per_step": planned["joules_per_step"], "source": CHIP.energy.source},
             "latency_steps": 0,
             "pes": pes,
             "step_cycles": "the critical path, from the tick until the last PE has finished",

@@ -3,7 +3,6 @@
 from functools import cache
 from importlib import resources
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
@@ -26,5 +25,5 @@ def _template(name: str) -> jinja2.Template:
     )
 
 
-def render_firmware(template: str, /, **values: Any) -> str:
+def render_firmware(template: str, /, **values: object) -> str:
     return _template(template).render(values)

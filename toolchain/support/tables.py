@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 ABSENT = "-"
 _PREFIXES = {-4: "p", -3: "n", -2: "µ", -1: "m", 0: "", 1: "k", 2: "M", 3: "G"}
 
 
-def printable(text: Any) -> str:
+def printable(text: object) -> str:
     """Names come from users' files, and must not steer the terminal."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(text))
 
@@ -32,7 +31,7 @@ def with_unit(value: float | None, unit: str) -> str:
     return f"{value / 1000.0**power:.4g} {_PREFIXES[power]}{unit}"
 
 
-def table(rows: Iterable[Sequence[Any]], left: int = 1) -> str:
+def table(rows: Iterable[Sequence[object]], left: int = 1) -> str:
     """The first `left` columns are aligned left, and the rest right."""
     from rich.cells import cell_len
 

@@ -5,12 +5,12 @@ from importlib import resources
 import jinja2
 
 from ndtc.profile import phrases
+from ndtc.profile.findings import Findings
 from ndtc.profile.report import charts, layout
-from ndtc.profile.result import Profile
 from ndtc.support import tables
 
 
-def render_html(profile: Profile) -> str:
+def render_html(profile: Findings) -> str:
     files = resources.files(__name__)
     environment = jinja2.Environment(
         autoescape=True,

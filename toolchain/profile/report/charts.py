@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import imsave
 from matplotlib.ticker import EngFormatter
 
-from ndtc.profile.result import Profile
+from ndtc.profile.findings import Findings
 
 SHOWN_STEPS, SHOWN_OUTPUTS, ENVELOPE_POINTS = 500, 4, 600
 WIDTH = 11
@@ -51,7 +51,7 @@ def _svg(figure: Figure, axes: Axes) -> str:
     return _url("svg+xml", file)
 
 
-def _times(profile: Profile) -> tuple[np.ndarray, str]:
+def _times(profile: Findings) -> tuple[np.ndarray, str]:
     return np.arange(profile["steps"]) * (profile["bin_s"] or 1), "time (s)" if profile["bin_s"] else "step"
 
 
@@ -64,7 +64,7 @@ def _envelope(
     axes.fill_between(times[starts], low, high, step="post", color=colour, linewidth=0.7, label=label)
 
 
-def outputs(profile: Profile) -> str:
+def outputs(profile: Findings) -> str:
     times, unit = _times(profile)
     count, early = min(profile.outputs.shape[1], SHOWN_OUTPUTS), slice(SHOWN_STEPS)
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
@@ -84,7 +84,7 @@ def outputs(profile: Profile) -> str:
         return _svg(figure, panels[0])
 
 
-def cycles(profile: Profile) -> str | None:
+def cycles(profile: Findings) -> str | None:
     if profile.step_cycles is None:
         return None
     times, unit = _times(profile)

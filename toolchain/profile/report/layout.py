@@ -1,14 +1,13 @@
 """Positions and lengths for the parts of the page that are drawn in HTML."""
 
 import math
-from typing import Any
 
 from ndtc.profile.phrases import Figures
 
 ROW_HEIGHT, GUTTER = 34, 72
 
 
-def layer_graph(figures: Figures) -> dict[str, Any]:
+def layer_graph(figures: Figures) -> dict[str, object]:
     """A dot for each row of the layer table, and an arc for each connection."""
     layers = figures["firmware_layers"]
     rows = {layer["name"]: index for index, layer in enumerate(layers)}
@@ -25,7 +24,7 @@ def layer_graph(figures: Figures) -> dict[str, Any]:
     return {"arcs": arcs, "x": x, "width": GUTTER, "row_height": ROW_HEIGHT}
 
 
-def error_bars(figures: Figures) -> list[dict[str, Any]]:
+def error_bars(figures: Figures) -> list[dict[str, object]]:
     errors = [
         (layer["name"], layer["error"]["relative"]) for layer in figures["firmware_layers"] if layer["error"]
     ]

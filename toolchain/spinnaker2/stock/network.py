@@ -1,6 +1,7 @@
 """A NIR graph as py-spinnaker2's populations and projections, and back."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -84,7 +85,7 @@ class Network:
     def _carries(self, source: str, weight: Array) -> bool:
         return bool((weight[:, :-1] if self.clocked and source == INPUT else weight).any())
 
-    def with_layers(self, change: Any) -> "Network":
+    def with_layers(self, change: Callable[[Layer], Layer]) -> "Network":
         return replace(self, layers={name: change(layer) for name, layer in self.layers.items()})
 
     def to_nir(self) -> nir.NIRGraph:

@@ -2,14 +2,13 @@
 
 import json
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ndtc.container import Compiled
 from ndtc.graph import Interpreter
 from ndtc.interchange.nir import nir_file, to_nir
-from ndtc.profile.fidelity import closeness
+from ndtc.quantize.closeness import closeness
 from ndtc.recordings import RecordingLike
 from ndtc.spinnaker2.stock.network import Layer, Network, read_network
 from ndtc.spinnaker2.stock.simulation import RULES, simulate
@@ -17,9 +16,6 @@ from ndtc.support.errors import NdtcError
 from ndtc.support.firmware_files import firmware_sources
 from ndtc.support.progress import progress
 from ndtc.support.tables import number, table
-
-if TYPE_CHECKING:
-    from ndtc.api.decoder import Decoder
 
 # A dense synapse costs 2 bytes and its row 24, in the room that the stock addresses leave beside recordings.
 SYNAPSE_BYTES, ROW_BYTES, SYNAPSE_ROOM, MOST_NEURONS = 2, 24, 56_000, 256
@@ -77,7 +73,7 @@ class Prediction:
     latency_steps: int
     effects: dict[str, dict[str, float]]  # closeness to the float model, under each rule alone and under all
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, object]:
         return {"latency_steps": self.latency_steps, "effects": self.effects}
 
     def __str__(self) -> str:
@@ -90,7 +86,7 @@ class Prediction:
         return f"{table([heading, *rows])}\n{note}"
 
 
-def predict_stock(decoder: "Decoder", data: RecordingLike) -> Prediction:
+def predict_stock(decoder: Compiled, data: RecordingLike) -> Prediction:
     """What py-spinnaker2's stock models will answer to a recording, and what each of their rules costs."""
     exact, counts = _scaled_network(decoder), decoder.checked_inputs(data)
     expected, effects = Interpreter(decoder.source).run(counts), {}

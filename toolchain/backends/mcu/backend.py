@@ -1,0 +1,149 @@
+"""A board as a target."""
+
+import io
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from elftools.elf.elffile import ELFFile
+from intelhex import IntelHex
+from msgspec.structs import replace
+
+from ndtc.backends.backend import Backend, Measurement, Order, Platform, trace_of
+from ndtc.backends.folder import write_deployment
+from ndtc.backends.mcu.deployment import BoardDeployment, describe_time
+from ndtc.backends.mcu.emulated import EmulatedRunner
+from ndtc.backends.mcu.serial_runner import SerialRunner
+from ndtc.backends.runner import Runner
+from ndtc.build.image import STATE_SYMBOL
+from ndtc.container import Compiled
+from ndtc.emulator import Unbounded
+from ndtc.machine.board import Board, load_board
+from ndtc.machine.deadline import ALLOWANCE, is_on_time
+from ndtc.machine.description import WORD_LIMIT
+from ndtc.machine.memory import MAX_MEMORY_BYTES, Memory
+from ndtc.support.errors import NdtcError
+
+
+class Mcu(Backend):
+    """The board's firmware on the emulator or, given a port, the real board at the other end."""
+
+    takes = ("port", "cc", "flash")
+
+    @cached_property
+    def board(self) -> Board:
+        return load_board(self.name)
+
+    def open(self, compiled: Compiled) -> Runner:
+        if self.port is not None:
+            return SerialRunner(compiled, self.board, self.port)
+        return EmulatedRunner(compiled, self.board, self.cc)
+
+    def measure(self, compiled: Compiled, inputs: np.ndarray) -> Measurement:
+        board, on_board = self.board, None
+        if self.port is not None:
+            with SerialRunner(compiled, board, self.port) as remote:
+                on_board = trace_of(remote, inputs, self.port)
+                board = remote.board  # any chip may answer for the generic target
+        try:
+            runner = EmulatedRunner(compiled, board, self.cc)
+        except NdtcError:
+            # What a decoder that is too large would cost is still worth knowing. Any other fault comes again.
+            runner = EmulatedRunner(compiled, _with_room(board), self.cc)
+        trace = trace_of(runner, inputs, board.name)
+        found = Measurement(
+            board.name,
+            trace,
+            runner.library.stages,
+            board.clock_hz,
+            memory=_memory(runner, board),
+            on_board=on_board,
+        )
+        try:
+            found.worst_case = runner.worst_case()
+        except Unbounded as error:
+            trace.details["no_worst_case"] = str(error)
+        if (energy := board.energy) and trace.cycles is not None:
+            found.joules_per_step = energy.joules_per_cycle * float(trace.cycles.mean())
+            found.energy_source = f"{energy.joules_per_cycle * 1e12:.4g} pJ a cycle. {energy.source}"
+        return found
+
+    def deploy(self, compiled: Compiled, order: Order) -> BoardDeployment:
+        """Write `library/`, and `firmware.elf`, `.hex` and `.bin`."""
+        board, connected = self.board, None
+        if order.flash:
+            from ndtc.backends.mcu.flash import find_probe, flash_image  # pyOCD is slow to import
+
+            connected = find_probe(board, order.probe)
+        runner = EmulatedRunner(compiled, board, self.cc, order.name)
+        worst_case = _worst_case(runner, compiled.bin_s, order.allow_late)
+        image = runner.image
+        images: dict[str, bytes | str] = {
+            "firmware.elf": image.elf.read_bytes(),
+            "firmware.hex": _intel_hex(image.binary, board.flash.origin),
+            "firmware.bin": image.binary,
+        }
+        files = write_deployment(order.folder, compiled, runner.library, images)
+        if connected:
+            flash_image(image.binary, board, connected)
+        probe = connected.unique_id if connected else None
+        return BoardDeployment(
+            board.name, order.folder, files, board, image, worst_case, compiled.bin_s, probe
+        )
+
+    def platform(self) -> Platform:
+        return Platform(self.board.core, self.board.regions, self.board.clock_hz)
+
+
+def _with_room(board: Board) -> Board:
+    def grown(memory: Memory, other: Memory) -> Memory:
+        limit = other.origin if other.origin > memory.origin else WORD_LIMIT
+        return Memory(memory.origin, max(memory.size, min(limit - memory.origin, MAX_MEMORY_BYTES // 4)))
+
+    return replace(board, flash=grown(board.flash, board.ram), ram=grown(board.ram, board.flash))
+
+
+def _memory(runner: EmulatedRunner, board: Board) -> dict[str, object]:
+    image = runner.image
+    with image.elf.open("rb") as file:
+        elf: Any = ELFFile(file)
+        code = elf.get_section_by_name(".text")["sh_size"]
+        state = elf.get_section_by_name(".symtab").get_symbol_by_name(STATE_SYMBOL)[0]["st_size"]
+    return {
+        "flash": image.flash,
+        "ram": image.ram,
+        "stack": image.stack,
+        "flash_size": board.flash.size,
+        "ram_size": board.ram.size,
+        "fits": image.flash <= board.flash.size and image.ram <= board.ram.size,
+        "flash_map": {"weights and tables": image.flash - code, "code": code},
+        "ram_map": {"decoder state": state, "stack": image.stack, "buffers": image.ram - state - image.stack},
+    }
+
+
+def _worst_case(runner: EmulatedRunner, bin_s: float | None, allow_late: bool) -> int | None:
+    board = runner.board
+    try:
+        cycles = runner.worst_case()
+    except Unbounded as error:
+        if allow_late:
+            return None
+        raise NdtcError(f"cannot bound the worst case: {error}; --allow-late deploys it unchecked") from error
+    if bin_s is not None and not is_on_time(cycles, board.clock_hz, bin_s) and not allow_late:
+        faster = "" if board.core.has("fpu") else " or a core with an FPU"
+        megahertz = math.ceil(cycles * ALLOWANCE / bin_s / 1e6)
+        raise NdtcError(
+            f"the decoder can miss its deadline on {board.name}: its worst case is "
+            f"{describe_time(cycles, board, bin_s)}, and a chip may take {ALLOWANCE - 1:.0%} more; "
+            f"it needs a clock of {megahertz:,} MHz"
+            f"{faster}, wider bins, or fewer weights (export --max-loss); --allow-late deploys it anyway"
+        )
+    return cycles
+
+
+def _intel_hex(binary: bytes, origin: int) -> str:
+    records, text = IntelHex(), io.StringIO()
+    records.frombytes(binary, origin)
+    records.write_hex_file(text)
+    return text.getvalue()

@@ -1,0 +1,53 @@
+"""What a deploy for a board made."""
+
+from dataclasses import dataclass
+
+from ndtc.backends.backend import Deployment
+from ndtc.build.image import Image
+from ndtc.machine.board import Board
+
+
+@dataclass(frozen=True)
+class BoardDeployment(Deployment):
+    board: Board
+    image: Image
+    worst_case: int | None  # emulated cycles; None only where a late decoder was allowed
+    bin_s: float | None
+    probe: str | None  # the ID of the probe that flashed it
+
+    def summary(self) -> dict[str, object]:
+        return super().summary() | {
+            "memory": {"flash": self.image.flash, "ram": self.image.ram, "stack": self.image.stack},
+            "cycles": {"worst_case": self.worst_case},
+            "bin_s": self.bin_s,
+            "probe": self.probe,
+        }
+
+    def __str__(self) -> str:
+        board, image = self.board, self.image
+        elf = next(path for path in self.files if path.suffix == ".elf")
+        lines = [
+            super().__str__(),
+            f"firmware    {elf}, .hex and .bin, for {board.name}",
+            f"flash       {_share(image.flash, board.flash.size)}",
+            f"RAM         {_share(image.ram, board.ram.size)}",
+            f"stack       {image.stack:,} bytes at most, counted in RAM",
+            f"worst case  {describe_time(self.worst_case, board, self.bin_s)}",
+        ]
+        if self.probe:
+            lines.append(f"flashed     through probe {self.probe}, and read back")
+        return "\n".join(lines)
+
+
+def _share(used: int, size: int) -> str:
+    return f"{used:,} of {size:,} bytes ({used / size:.1%})"
+
+
+def describe_time(cycles: int | None, board: Board, bin_s: float | None) -> str:
+    if cycles is None:
+        return "no bound was found"
+    seconds = cycles / board.clock_hz
+    text = f"{cycles:,} emulated cycles, {seconds * 1e3:.4g} ms at {board.clock_hz / 1e6:g} MHz"
+    if bin_s is None:
+        return f"{text} (the decoder has no bin width to check this against)"
+    return f"{text}, {seconds / bin_s:.1%} of the {bin_s * 1e3:g} ms bin"
