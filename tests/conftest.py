@@ -11,6 +11,23 @@ settings.register_profile("seeded", derandomize=True, deadline=None, suppress_he
 settings.load_profile("seeded")
 
 
+def _failed_in_ci(report):
+    """CI has all the data and every tool, so a skip there would hide that one has gone missing."""
+    if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("CI") == "true":
+        report.outcome, report.longrepr = "failed", f"{report.longrepr[-1]}; no test may skip when CI=true"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _failed_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _failed_in_ci((yield))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def build_cache(tmp_path_factory):
     os.environ["NDTC_CACHE"] = str(tmp_path_factory.mktemp("cache"))
