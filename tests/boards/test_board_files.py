@@ -7,6 +7,7 @@ from toy_library import toy_library
 
 from ndtc.build.image import build_image
 from ndtc.machine.board import board_names, load_board
+from ndtc.machine.core import cores
 from ndtc.machine.memory import Memory
 from ndtc.support.errors import NdtcError
 
@@ -32,6 +33,10 @@ def load(tmp_path):
 def test_shipped_boards_give_their_sources(name):
     board = load_board(name)
     assert all(part.source for part in (board, board.uart, board.probe, board.energy) if part)
+
+
+def test_a_greeting_tells_the_cores_apart():
+    assert len({core.number for core in cores().values()}) == len(cores())
 
 
 def test_four_lines_describe_a_board_as_windows_saves_them(load):
