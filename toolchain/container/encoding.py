@@ -19,7 +19,7 @@ def _encode_value(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     return {"array": key}
 
 
-def encode_graph(graph: Graph, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+def encode_graph(graph: Graph, arrays: dict[str, np.ndarray], with_scales: bool = True) -> dict[str, Any]:
     number = {node: index for index, node in enumerate(graph.nodes)}
     nodes = [
         {
@@ -29,6 +29,7 @@ def encode_graph(graph: Graph, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
             "dtype": node.dtype,
             "attrs": {name: _encode_value(value, arrays) for name, value in sorted(node.attrs.items())},
             "layer": node.layer,
+            **({"scale": list(node.scale)} if with_scales and node.scale else {}),
         }
         for node in graph.nodes
     ]
@@ -42,7 +43,8 @@ def encode_graph(graph: Graph, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
 
 
 def graph_digest(graph: Graph) -> str:
-    return hashlib.sha256(json.dumps(encode_graph(graph, {})).encode()).hexdigest()
+    """Scales change no result, so they are no part of it."""
+    return hashlib.sha256(json.dumps(encode_graph(graph, {}, with_scales=False)).encode()).hexdigest()
 
 
 def decode_graph(encoded: dict[str, Any], array: Callable[[str], np.ndarray]) -> Graph:
@@ -55,9 +57,8 @@ def decode_graph(encoded: dict[str, Any], array: Callable[[str], np.ndarray]) ->
     for entry in encoded["nodes"]:
         inputs = tuple(nodes[index] for index in entry["inputs"])
         attrs = {name: value_of(value) for name, value in entry["attrs"].items()}
-        nodes.append(
-            Node(str(entry["op"]), inputs, entry["size"], entry["dtype"], attrs, str(entry["layer"]))
-        )
+        layer, scale = str(entry["layer"]), tuple(entry.get("scale", ()))
+        nodes.append(Node(str(entry["op"]), inputs, entry["size"], entry["dtype"], attrs, layer, scale))
     updates = {nodes[memory]: nodes[value] for memory, value in encoded["updates"]}
     activations = tuple(nodes[index] for index in encoded["activations"])
     return Graph(nodes[encoded["input"]], nodes[encoded["output"]], updates, activations)

@@ -19,6 +19,8 @@ class Node:
     dtype: DType = "float32"
     attrs: Mapping[str, Any] = field(default_factory=dict)
     layer: str = ""  # the layer of the source model that it came from
+    # What an integer of 1 stands for, or the least and the greatest if elements differ. Only comments use it.
+    scale: tuple[float, ...] = ()
 
     def __getitem__(self, attribute: str) -> Any:
         return self.attrs[attribute]

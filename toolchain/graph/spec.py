@@ -89,6 +89,8 @@ def _legal_product(node: Node) -> bool:
 def _legal(node: Node, graph: Graph) -> bool:
     if node.dtype not in ("float32", "int32") or not _are_integers([node.size], 1):
         return False
+    if len(node.scale) > 2 or not all(type(scale) is float and 0 < scale < math.inf for scale in node.scale):
+        return False
     if node.op in SIGNATURES:
         return _legal_elementwise(node)
     if node.op in ("linear", "conv"):

@@ -29,7 +29,8 @@ def _applied(function: list[Node], argument: Node) -> Node:
     values = {function[0]: argument}
     for node in function[1:]:
         operands = [values.get(source, source) for source in node.inputs]
-        values[node] = Builder(node.layer).node(node.op, operands, node.size, node.dtype, **node.attrs)
+        value = Builder(node.layer).node(node.op, operands, node.size, node.dtype, **node.attrs)
+        values[node] = replace(value, scale=node.scale)
     return values[function[-1]]
 
 
@@ -41,6 +42,7 @@ def _moved(graph: Graph, state: Node) -> Graph:
         return graph
     b = Builder(state.layer)
     stored = b.state(_applied(function, b.const(state["initial"], state.dtype))["value"], function[-1].dtype)
+    stored = replace(stored, scale=function[-1].scale)
     updates = {**graph.updates, stored: _applied(function, graph.updates[state])}
     # Both states stay alive until the rewrite has run, as the new update may read the old function.
     both = replace(graph, updates=updates, activations=(stored,))

@@ -9,7 +9,7 @@ from ndtc.graph.bounds import INT32
 from ndtc.passes.patterns import with_constant
 
 
-def _merged(node: Node, inner_is_shared: bool) -> Node | None:
+def merged_shift(node: Node, inner_is_shared: bool) -> Node | None:
     (inner,), shift = node.inputs, node["shift"]
     if inner.op == "requantize" and (not inner_is_shared or (inner["low"], inner["high"]) == INT32):
         low, high = (int(np.clip(inner[end] >> shift, node["low"], node["high"])) for end in ("low", "high"))
@@ -31,7 +31,7 @@ def merge_shifts(graph: Graph) -> Graph:
     def rule(node: Node, original: Node) -> Node:
         if node.op == "requantize":
             shared = graph.only_user(original.inputs[0]) is None
-            while merged := _merged(node, shared):
+            while merged := merged_shift(node, shared):
                 node, shared = merged, True
         return node
 

@@ -19,6 +19,8 @@ SPARE_FACTOR_BITS = 7
 # The table of tanh: its pieces, and the fractional bits of its argument, slopes and result.
 TANH_PIECES, TANH_IN, TANH_SLOPE = 512, 16, 13
 TANH_OUT = TANH_IN + TANH_SLOPE
+TANH_ARGUMENTS = Interval(-CURVES["tanh"][1] << TANH_IN, (CURVES["tanh"][1] << TANH_IN) - 1)
+SIGMOID_SCALE = 2.0 ** -(TANH_OUT + 1)
 
 
 @dataclass(frozen=True)
@@ -68,12 +70,27 @@ def _tanh_table() -> tuple[np.ndarray, Interval]:
     return np.concatenate([offset, slope]).astype(np.int32), span(ends)
 
 
+def tanh_from_table(b: Builder, x: Node) -> Node:
+    half = TANH_PIECES // 2
+    shift = (-int(TANH_ARGUMENTS.low) // half).bit_length() - 1
+    piece = b.apply("requantize", x, shift=shift, low=-half, high=half - 1)
+    offset, slope = (b.lookup(piece, _tanh_table()[0], first) for first in (-half, -half - TANH_PIECES))
+    return b.add(offset, b.mul(slope, x))
+
+
+def sigmoid_from_table(b: Builder, x: Node) -> Node:
+    """(tanh(x / 2) + 1) / 2. Argument and result each have a fractional bit to make up for the halving."""
+    return b.add(tanh_from_table(b, x), 2**TANH_OUT)
+
+
 class FixedPoint:
     def __init__(self, b: Builder) -> None:
         self.b = b
+        self.scales: dict[Node, float | np.ndarray] = {}  # of the values on the way to a result
 
     def _apply(self, op: str, operands: Sequence[Fixed], fraction: int, **attrs: Any) -> Fixed:
         node = self.b.apply(op, *(operand.node for operand in operands), **attrs)
+        self.scales[node] = 2.0**-fraction
         return Fixed(node, 2.0**-fraction, self._range(node, operands))
 
     def _range(self, node: Node, operands: Sequence[Fixed]) -> Interval:
@@ -196,18 +213,14 @@ class FixedPoint:
             self.b.apply("requantize", node, shift=0, low=low, high=high), x.scale, Interval(low, high)
         )
 
+    def _tanh_argument(self, x: Fixed, fraction: int) -> Node:
+        x = self.at(x, max(x.fraction, min(fraction - TANH_IN, _room(x, 31))))
+        return self.clamped(x, fraction, TANH_ARGUMENTS).node
+
     def tanh(self, x: Fixed) -> Fixed:
-        table, reached = _tanh_table()
-        edge = CURVES["tanh"][1] << TANH_IN
-        x = self.at(x, max(x.fraction, min(0, _room(x, 31))))
-        argument = self.clamped(x, TANH_IN, Interval(-edge, edge - 1)).node
-        half = TANH_PIECES // 2
-        piece = self.b.apply(
-            "requantize", argument, shift=(edge // half).bit_length() - 1, low=-half, high=half - 1
-        )
-        offset, slope = (self.b.lookup(piece, table, first) for first in (-half, -half - TANH_PIECES))
-        return Fixed(self.b.add(offset, self.b.mul(slope, argument)), 2.0**-TANH_OUT, reached)
+        node = tanh_from_table(self.b, self._tanh_argument(x, TANH_IN))
+        return Fixed(node, 2.0**-TANH_OUT, _tanh_table()[1])
 
     def sigmoid(self, x: Fixed) -> Fixed:
-        doubled = self.sum("add", self.tanh(Fixed(x.node, x.scale / 2, x.range)), np.ones(1))
-        return Fixed(doubled.node, doubled.scale / 2, doubled.range)
+        node = sigmoid_from_table(self.b, self._tanh_argument(x, TANH_IN - 1))
+        return Fixed(node, SIGMOID_SCALE, Interval(*(end + 2**TANH_OUT for end in _tanh_table()[1])))

@@ -20,6 +20,7 @@ from ndtc.quantize.fixed_point import Fixed, FixedPoint, Term
 from ndtc.quantize.integers import integer_nodes, keeps_scales
 from ndtc.quantize.plan import Arithmetic, Plan, Precision
 from ndtc.quantize.products import Product, as_float
+from ndtc.quantize.scales import with_scales
 from ndtc.quantize.statistics import Statistics
 
 STATE_BITS = 29
@@ -34,6 +35,7 @@ class Lowering:
         self.b = Builder()
         self.fixed = FixedPoint(self.b)
         self.values: dict[Node, Fixed | Node] = {}
+        self.input_scales: dict[Node, float | np.ndarray] = {}  # of what products read
 
     def lowered(self) -> Graph:
         graph, b = self.graph, self.b
@@ -47,9 +49,15 @@ class Lowering:
         b.layer = graph.output.layer
         source = self.values[graph.input]
         lowered = b.graph(source if isinstance(source, Node) else source.node, self._float(graph.output))
+        lowered = with_scales(lowered, self._scales())
         if bounds(lowered)[lowered.output].magnitude > float_functions.LARGEST_FINITE:
             lowered = replace(lowered, output=float_functions.finite(b, lowered.output))
         return merge_duplicates(merge_shifts(compute_before_storing(fold_offsets(merge_duplicates(lowered)))))
+
+    def _scales(self) -> dict[Node, float | np.ndarray]:
+        """A product with a power of two shares its operand's node, which keeps its first scale."""
+        results = (value for value in reversed(self.values.values()) if isinstance(value, Fixed))
+        return self.input_scales | {value.node: value.scale for value in results} | self.fixed.scales
 
     def _float(self, node: Node) -> Node:
         if node.op == "const":
@@ -203,6 +211,7 @@ class Lowering:
             b, self._integer(source) if source in self.integers else self.values[source]
         )
         result = product.quantized(b, x_in, self._needs_one_scale(node), self.plan.compact)
+        self.input_scales[x_in.node] = x_in.step
         return replace(result, node=self._kept_up(result.node, product.window)) if sliding else result
 
     def _kept_up(self, product: Node, window: int) -> Node:
