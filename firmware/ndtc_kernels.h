@@ -70,12 +70,18 @@ NDTC_INLINE const void *ndtc_on_a_word(void *copy, const void *values, int32_t b
 }
 #endif
 
+#define NDTC_FROM_BIAS(sums, bias, outputs)                                          \
+    for (int32_t out = 0; out < (outputs); out++) {                                  \
+        (sums)[out] = (bias)[out];                                                   \
+    }
+
 /* Weights are a row for each output. */
 #define NDTC_DENSE(sum_t, sums, x, weights, bias, inputs, outputs)                   \
     for (int32_t out = 0; out < (outputs); out++) {                                  \
         sum_t sum = (bias)[out];                                                     \
-        for (int32_t in = 0; in < (inputs); in++)                                    \
-            sum += (weights)[out * (inputs) + in] * (x)[in];                         \
+        for (int32_t in = 0; in < (inputs); in++) {                                  \
+            sum += (weights)[(out * (inputs)) + in] * (x)[in];                       \
+        }                                                                            \
         (sums)[out] = sum;                                                           \
     }
 
@@ -83,79 +89,95 @@ NDTC_INLINE const void *ndtc_on_a_word(void *copy, const void *values, int32_t b
  * block of four, input and output. Weights and biases are padded to whole blocks. */
 #define NDTC_DENSE_BY_4(sum_t, sums, x, weights, bias, inputs, outputs)              \
     for (int32_t out = 0; out < (outputs); out += 4) {                               \
-        sum_t a = (bias)[out], b = (bias)[out + 1];                                  \
-        sum_t c = (bias)[out + 2], d = (bias)[out + 3];                              \
+        sum_t a = (bias)[out];                                                       \
+        sum_t b = (bias)[out + 1];                                                   \
+        sum_t c = (bias)[out + 2];                                                   \
+        sum_t d = (bias)[out + 3];                                                   \
         NDTC_UNROLL(8)                                                               \
         for (int32_t in = 0; in < (inputs); in++) {                                  \
-            a += (weights)[out * (inputs) + 4 * in] * (x)[in];                       \
-            b += (weights)[out * (inputs) + 4 * in + 1] * (x)[in];                   \
-            c += (weights)[out * (inputs) + 4 * in + 2] * (x)[in];                   \
-            d += (weights)[out * (inputs) + 4 * in + 3] * (x)[in];                   \
+            a += (weights)[(out * (inputs)) + (4 * in)] * (x)[in];                   \
+            b += (weights)[(out * (inputs)) + (4 * in) + 1] * (x)[in];               \
+            c += (weights)[(out * (inputs)) + (4 * in) + 2] * (x)[in];               \
+            d += (weights)[(out * (inputs)) + (4 * in) + 3] * (x)[in];               \
         }                                                                            \
         (sums)[out] = a;                                                             \
-        if (out + 1 < (outputs)) (sums)[out + 1] = b;                                \
-        if (out + 2 < (outputs)) (sums)[out + 2] = c;                                \
-        if (out + 3 < (outputs)) (sums)[out + 3] = d;                                \
+        if ((out + 1) < (outputs)) { (sums)[out + 1] = b; }                          \
+        if ((out + 2) < (outputs)) { (sums)[out + 2] = c; }                          \
+        if ((out + 3) < (outputs)) { (sums)[out + 3] = d; }                          \
     }
 
 /* Weights are a column for each input. An input of zero costs only its test. */
 #define NDTC_EVENTS(sum_t, sums, x, weights, bias, inputs, outputs)                  \
-    for (int32_t out = 0; out < (outputs); out++) (sums)[out] = (bias)[out];         \
+    NDTC_FROM_BIAS(sums, bias, outputs)                                              \
     for (int32_t in = 0; in < (inputs); in++) {                                      \
-        if ((x)[in] == 0) continue;                                                  \
+        if ((x)[in] == 0) { continue; }                                              \
         NDTC_UNROLL(8)                                                               \
-        for (int32_t out = 0; out < (outputs); out++)                                \
-            (sums)[out] += (sum_t)((weights)[in * (outputs) + out] * (x)[in]);       \
+        for (int32_t out = 0; out < (outputs); out++) {                              \
+            (sums)[out] += (sum_t)((weights)[(in * (outputs)) + out] * (x)[in]);     \
+        }                                                                            \
     }
 
 /* Output `out` has the weights from starts[out] up to starts[out + 1], on the inputs in `where`. */
 #define NDTC_PRUNED_DENSE(sum_t, sums, x, weights, bias, outputs, starts, where)     \
     for (int32_t out = 0; out < (outputs); out++) {                                  \
         sum_t sum = (bias)[out];                                                     \
-        for (uint32_t k = (starts)[out]; k < (starts)[out + 1]; k++)                 \
+        for (uint32_t k = (starts)[out]; k < (starts)[out + 1]; k++) {               \
             sum += (weights)[k] * (x)[(where)[k]];                                   \
+        }                                                                            \
         (sums)[out] = sum;                                                           \
     }
 
 /* Input `in` has the weights from starts[in] up to starts[in + 1], to the outputs in `where`. */
 #define NDTC_PRUNED_EVENTS(sum_t, sums, x, weights, bias, inputs, outputs, starts, where) \
-    for (int32_t out = 0; out < (outputs); out++) (sums)[out] = (bias)[out];         \
+    NDTC_FROM_BIAS(sums, bias, outputs)                                              \
     for (int32_t in = 0; in < (inputs); in++) {                                      \
-        if ((x)[in] == 0) continue;                                                  \
-        for (uint32_t k = (starts)[in]; k < (starts)[in + 1]; k++)                   \
+        if ((x)[in] == 0) { continue; }                                              \
+        for (uint32_t k = (starts)[in]; k < (starts)[in + 1]; k++) {                 \
             (sums)[(where)[k]] += (sum_t)((weights)[k] * (x)[in]);                   \
+        }                                                                            \
     }
 
 /* One axis of a convolution. */
 typedef struct {
-    int32_t in, out, kernel, stride, padding, dilation;
+    int32_t in;
+    int32_t out;
+    int32_t kernel;
+    int32_t stride;
+    int32_t padding;
+    int32_t dilation;
 } ndtc_axis;
 
 /* The output position at which `tap` meets input position `at`, or -1. */
 NDTC_INLINE int32_t ndtc_meeting(const ndtc_axis *axis, int32_t at, int32_t tap)
 {
-    const int32_t offset = at + axis->padding - tap * axis->dilation;
-    return offset < 0 || offset % axis->stride || offset / axis->stride >= axis->out ? -1 : offset / axis->stride;
+    const int32_t offset = at + axis->padding - (tap * axis->dilation);
+    const bool misses = (offset < 0) || ((offset % axis->stride) != 0) || ((offset / axis->stride) >= axis->out);
+    return misses ? -1 : (offset / axis->stride);
 }
 
 /* Each input that is not zero adds its weights to the outputs that it reaches. Channels are counted
  * for one group. Weights are ordered by input channel, kernel row, kernel column and output channel. */
 #define NDTC_CONV(sum_t, sums, x, weights, bias, groups, channels_in, channels_out, rows, columns)       \
     const int32_t pixels = (rows).out * (columns).out;                                                   \
-    for (int32_t channel = 0; channel < (groups) * (channels_out); channel++)                            \
-        for (int32_t pixel = 0; pixel < pixels; pixel++) (sums)[channel * pixels + pixel] = (bias)[channel]; \
-    for (int32_t in = 0; in < (groups) * (channels_in) * (rows).in * (columns).in; in++) {               \
-        if ((x)[in] == 0) continue;                                                                      \
+    for (int32_t channel = 0; channel < ((groups) * (channels_out)); channel++) {                        \
+        for (int32_t pixel = 0; pixel < pixels; pixel++) {                                               \
+            (sums)[(channel * pixels) + pixel] = (bias)[channel];                                        \
+        }                                                                                                \
+    }                                                                                                    \
+    for (int32_t in = 0; in < ((groups) * (channels_in) * (rows).in * (columns).in); in++) {             \
+        if ((x)[in] == 0) { continue; }                                                                  \
         const int32_t channel = in / ((rows).in * (columns).in);                                         \
         for (int32_t ky = 0; ky < (rows).kernel; ky++) {                                                 \
-            const int32_t y = ndtc_meeting(&(rows), in / (columns).in % (rows).in, ky);                  \
-            for (int32_t kx = 0; y >= 0 && kx < (columns).kernel; kx++) {                                \
+            const int32_t y = ndtc_meeting(&(rows), (in / (columns).in) % (rows).in, ky);                \
+            for (int32_t kx = 0; (y >= 0) && (kx < (columns).kernel); kx++) {                            \
                 const int32_t column = ndtc_meeting(&(columns), in % (columns).in, kx);                  \
-                if (column < 0) continue;                                                                \
-                const int32_t tap = ((channel * (rows).kernel + ky) * (columns).kernel + kx) * (channels_out); \
-                const int32_t first = channel / (channels_in) * (channels_out) * pixels + y * (columns).out + column; \
-                for (int32_t out = 0; out < (channels_out); out++)                                       \
-                    (sums)[first + out * pixels] += (sum_t)((weights)[tap + out] * (x)[in]);             \
+                if (column < 0) { continue; }                                                            \
+                const int32_t tap = ((((channel * (rows).kernel) + ky) * (columns).kernel) + kx) * (channels_out); \
+                const int32_t first =                                                                    \
+                    ((channel / (channels_in)) * (channels_out) * pixels) + (y * (columns).out) + column; \
+                for (int32_t out = 0; out < (channels_out); out++) {                                     \
+                    (sums)[first + (out * pixels)] += (sum_t)((weights)[tap + out] * (x)[in]);           \
+                }                                                                                        \
             }                                                                                            \
         }                                                                                                \
     }
@@ -163,8 +185,8 @@ NDTC_INLINE int32_t ndtc_meeting(const ndtc_axis *axis, int32_t at, int32_t tap)
 /* The input position that `tap` meets at output position `at`, or -1 in the padding. */
 NDTC_INLINE int32_t ndtc_under(const ndtc_axis *axis, int32_t at, int32_t tap)
 {
-    const int32_t place = at * axis->stride + tap * axis->dilation - axis->padding;
-    return (uint32_t)place < (uint32_t)axis->in ? place : -1;
+    const int32_t place = (at * axis->stride) + (tap * axis->dilation) - axis->padding;
+    return ((uint32_t)place < (uint32_t)axis->in) ? place : -1;
 }
 
 /* The inputs that one output pixel of a group reads, by channel, kernel row and kernel column. */
@@ -173,27 +195,34 @@ NDTC_INLINE int32_t ndtc_under(const ndtc_axis *axis, int32_t at, int32_t tap)
     for (int32_t ky = 0; ky < (rows).kernel; ky++) {                                                    \
         NDTC_UNROLL(8)                                                                                  \
         for (int32_t kx = 0; kx < (columns).kernel; kx++) {                                             \
-            const int32_t row = ndtc_under(&(rows), y, ky), column = ndtc_under(&(columns), x, kx);     \
-            const int32_t taps = (rows).kernel * (columns).kernel, tap = ky * (columns).kernel + kx;    \
+            const int32_t row = ndtc_under(&(rows), (y), ky);                                           \
+            const int32_t column = ndtc_under(&(columns), (x), kx);                                     \
+            const int32_t taps = (rows).kernel * (columns).kernel;                                      \
+            const int32_t tap = (ky * (columns).kernel) + kx;                                           \
             const int32_t map = (rows).in * (columns).in;                                               \
-            const int32_t first = (group) * (channels) * map + row * (columns).in + column;             \
-            if (row < 0 || column < 0) {                                                                \
-                for (int32_t c = 0; c < (channels); c++) (patch)[c * taps + tap] = 0;                   \
+            const int32_t first = ((group) * (channels) * map) + (row * (columns).in) + column;         \
+            if ((row < 0) || (column < 0)) {                                                            \
+                for (int32_t c = 0; c < (channels); c++) { (patch)[(c * taps) + tap] = 0; }             \
                 continue;                                                                               \
             }                                                                                           \
             NDTC_UNROLL(16)                                                                             \
-            for (int32_t c = 0; c < (channels); c++) (patch)[c * taps + tap] = (maps)[first + c * map]; \
+            for (int32_t c = 0; c < (channels); c++) {                                                  \
+                (patch)[(c * taps) + tap] = (maps)[first + (c * map)];                                  \
+            }                                                                                           \
         }                                                                                               \
     }
 
 /* Put one pixel of each of a group's output channels in its map. */
-#define NDTC_PIXEL(maps, values, group, channels, rows, y, columns, x) \
-    NDTC_UNROLL(16)                                                    \
-    for (int32_t c = 0; c < (channels); c++)                           \
-        (maps)[(((group) * (channels) + c) * (rows).out + (y)) * (columns).out + (x)] = (values)[c];
+#define NDTC_PIXEL(maps, values, group, channels, rows, y, columns, x)                                  \
+    NDTC_UNROLL(16)                                                                                     \
+    for (int32_t c = 0; c < (channels); c++) {                                                          \
+        (maps)[((((((group) * (channels)) + c) * (rows).out) + (y)) * (columns).out) + (x)] = (values)[c]; \
+    }
 
 /* 64-bit sums to their 32-bit results. */
-#define NDTC_NARROW(results, sums, outputs, shift) \
-    for (int32_t out = 0; out < (outputs); out++) (results)[out] = (int32_t)((sums)[out] >> (shift));
+#define NDTC_NARROW(results, sums, outputs, shift)          \
+    for (int32_t out = 0; out < (outputs); out++) {         \
+        (results)[out] = (int32_t)((sums)[out] >> (shift)); \
+    }
 
 #endif

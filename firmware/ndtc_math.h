@@ -10,7 +10,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#if (INT_MAX < 2147483647) || (FLT_MANT_DIG != 24)
+#if defined(INT_MAX) && defined(FLT_MANT_DIG) && ((INT_MAX < 2147483647) || (FLT_MANT_DIG != 24))
 #error "a decoder needs an int of 32 bits and IEEE floats, which 8- and 16-bit cores lack"
 #endif
 
@@ -108,7 +108,13 @@ static inline __attribute__((unused)) bool ndtc_refuse_unsafe_math(float x)
 #endif
 #define NDTC_ARM_DSP_FPU (NDTC_ARM_DSP && NDTC_ARM_FPU)
 
-typedef char ndtc_right_shifts_keep_the_sign[(-1 >> 1) == -1 ? 1 : -1];
+#if (-1 >> 1) != -1
+#error "a right shift must keep the sign"
+#endif
+
+#define NDTC_SIGN_BIT 0x80000000u
+#define NDTC_INFINITY_BITS 0x7F800000u
+#define NDTC_NAN_BITS 0x7FC00000u
 
 typedef union {
     float value;
@@ -129,30 +135,52 @@ NDTC_INLINE float ndtc_from_bits(uint32_t bits)
     return number.value;
 }
 
-NDTC_INLINE float ndtc_maxf(float a, float b) { return a > b ? a : b; }
-NDTC_INLINE float ndtc_minf(float a, float b) { return a < b ? a : b; }
-NDTC_INLINE int32_t ndtc_max(int32_t a, int32_t b) { return a > b ? a : b; }
-NDTC_INLINE int32_t ndtc_min(int32_t a, int32_t b) { return a < b ? a : b; }
-NDTC_INLINE int ndtc_gt(int32_t a, int32_t b) { return a > b; }
-NDTC_INLINE int ndtc_ge(int32_t a, int32_t b) { return a >= b; }
-NDTC_INLINE int ndtc_eq(int32_t a, int32_t b) { return a == b; }
-NDTC_INLINE int32_t ndtc_abs(int32_t x) { return x < 0 ? -x : x; }
+NDTC_INLINE float ndtc_maxf(float a, float b) { return (a > b) ? a : b; }
+NDTC_INLINE float ndtc_minf(float a, float b) { return (a < b) ? a : b; }
+NDTC_INLINE int32_t ndtc_max(int32_t a, int32_t b) { return (a > b) ? a : b; }
+NDTC_INLINE int32_t ndtc_min(int32_t a, int32_t b) { return (a < b) ? a : b; }
+NDTC_INLINE bool ndtc_gt(int32_t a, int32_t b) { return a > b; }
+NDTC_INLINE bool ndtc_ge(int32_t a, int32_t b) { return a >= b; }
+NDTC_INLINE bool ndtc_eq(int32_t a, int32_t b) { return a == b; }
+NDTC_INLINE int32_t ndtc_abs(int32_t x) { return (x < 0) ? -x : x; }
 
 NDTC_INLINE float ndtc_absf(float x)
 {
 #if defined(__GNUC__)
     return __builtin_fabsf(x);
 #else
-    ndtc_float number;
-    number.value = x;
-    number.bits &= 0x7FFFFFFFu;
-    return number.value;
+    return ndtc_from_bits(ndtc_bits(x) & ~NDTC_SIGN_BIT);
 #endif
 }
+
+/* Times 2^bits, for a finer scale. */
+NDTC_INLINE int32_t ndtc_shl(int32_t x, int32_t bits)
+{
+    const uint32_t bit = (uint32_t)1u << (uint32_t)bits;
+    const int32_t power = (int32_t)bit;
+    return x * power;
+}
+
+/* Over 2^bits and rounded down, for a coarser scale. */
+NDTC_INLINE int32_t ndtc_shr(int32_t x, int32_t bits) { return x >> bits; }
 
 NDTC_INLINE int32_t ndtc_clamp(int32_t x, int32_t low, int32_t high)
 {
     return ndtc_min(ndtc_max(x, low), high);
+}
+
+/* The largest unsigned number of 1 to 31 bits. */
+NDTC_INLINE int32_t ndtc_largest(int32_t bits) { return ndtc_shr(INT32_MAX, 31 - bits); }
+
+NDTC_INLINE int32_t ndtc_saturate_signed(int32_t x, int32_t bits)
+{
+    return ndtc_clamp(x, -ndtc_largest(bits - 1) - 1, ndtc_largest(bits - 1));
+}
+
+/* What is negative becomes zero, so a ReLU before this needs no code. */
+NDTC_INLINE int32_t ndtc_saturate_unsigned(int32_t x, int32_t bits)
+{
+    return ndtc_clamp(x, 0, ndtc_largest(bits));
 }
 
 /* `base` plus the upper half of the 64-bit product, rounded. */
@@ -163,7 +191,9 @@ NDTC_INLINE int32_t ndtc_add_mul_high(int32_t base, int32_t a, int32_t b)
     __asm__("smmlar %0, %1, %2, %3" : "=r"(result) : "r"(a), "r"(b), "r"(base));
     return result;
 #else
-    return base + (int32_t)(((int64_t)a * b + 0x80000000) >> 32);
+    const int64_t half = (int64_t)INT32_MAX + 1;
+    const int64_t upper = (((int64_t)a * b) + half) >> 32;
+    return base + (int32_t)upper;
 #endif
 }
 
@@ -182,56 +212,66 @@ NDTC_INLINE int32_t ndtc_mul_high(int32_t a, int32_t b)
 NDTC_INLINE int32_t ndtc_to_int(float x, int32_t low, int32_t high)
 {
 #if NDTC_ARM_FPU
-    ndtc_float whole;
+    ndtc_float whole; /* through `ndtc_bits`, GCC would spill a whole unrolled loop's results */
     __asm__("vcvtr.s32.f32 %0, %1" : "=t"(whole.value) : "t"(x));
     return ndtc_clamp((int32_t)whole.bits, low, high);
 #else
     /* Adding 1.5 * 2^23 rounds the fraction away and leaves the integer in the low bits. */
-    ndtc_float sum;
-    sum.value = x + 12582912.0f;
-    const int32_t size = (int32_t)(sum.bits & 0x7FFFFFFFu);
-    const int32_t whole = sum.bits >> 31 ? low : size - 0x4B400000;
-    return size > 0x7F800000 ? 0 : ndtc_clamp(whole, low, high);
+    const float pusher = 12582912.0f;
+    const uint32_t sum = ndtc_bits(x + pusher);
+    const uint32_t size = sum & ~NDTC_SIGN_BIT;
+    const int32_t whole = (sum >= NDTC_SIGN_BIT) ? low : ((int32_t)size - (int32_t)ndtc_bits(pusher));
+    return (size > NDTC_INFINITY_BITS) ? 0 : ndtc_clamp(whole, low, high);
 #endif
+}
+
+NDTC_INLINE int32_t ndtc_to_signed(float x, int32_t bits)
+{
+    return ndtc_to_int(x, -ndtc_largest(bits - 1) - 1, ndtc_largest(bits - 1));
+}
+
+NDTC_INLINE int32_t ndtc_to_unsigned(float x, int32_t bits) { return ndtc_to_int(x, 0, ndtc_largest(bits)); }
+
+/* The root of a positive finite number, a bit at a time. */
+NDTC_INLINE float ndtc_long_root(float x)
+{
+    const uint32_t leading_one = 0x00800000u;
+    const bool subnormal = ndtc_bits(x) < leading_one;
+    const float enlarged = x * 16777216.0f; /* by 2^24, whose root is 2^12 */
+    const uint32_t bits = ndtc_bits(subnormal ? enlarged : x);
+    const uint32_t exponent = bits >> 23u;
+    uint32_t rest = ((bits & (leading_one - 1u)) | leading_one) << (2u - (exponent & 1u));
+    uint32_t root = 0u;
+    for (uint32_t bit = 2u * leading_one; bit != 0u; bit >>= 1u) {
+        const uint32_t trial = (2u * root) + bit;
+        if (trial <= rest) {
+            rest -= trial;
+            root += bit;
+        }
+        rest <<= 1u;
+    }
+    const uint32_t halved = ((exponent + 125u) >> 1u) - (subnormal ? 12u : 0u);
+    /* A root is never exactly halfway, so its one extra bit decides the rounding. */
+    return ndtc_from_bits((halved << 23u) + ((root + 1u) >> 1u));
 }
 
 /* Correctly rounded, and without libm. */
 NDTC_INLINE float ndtc_sqrt(float x)
 {
+    float root = x;
 #if NDTC_ARM_FPU
-    __asm__("vsqrt.f32 %0, %0" : "+t"(x));
-    return x;
+    __asm__("vsqrt.f32 %0, %0" : "+t"(root));
 #elif defined(__GNUC__) && defined(__SSE__)
-    __asm__("sqrtss %0, %0" : "+x"(x));
-    return x;
+    __asm__("sqrtss %0, %0" : "+x"(root));
 #elif defined(__GNUC__) && defined(__aarch64__)
-    __asm__("fsqrt %s0, %s0" : "+w"(x));
-    return x;
+    __asm__("fsqrt %s0, %s0" : "+w"(root));
 #else
-    ndtc_float number;
-    number.value = x;
-    if (number.bits << 1 == 0 || number.bits == 0x7F800000u) return x;
-    if (number.bits > 0x7F800000u) {
-        number.bits = 0x7FC00000u;
-        return number.value;
+    const uint32_t bits = ndtc_bits(x);
+    if (((bits & ~NDTC_SIGN_BIT) != 0u) && (bits != NDTC_INFINITY_BITS)) {
+        root = (bits > NDTC_INFINITY_BITS) ? ndtc_from_bits(NDTC_NAN_BITS) : ndtc_long_root(x);
     }
-    const int subnormal = number.bits < 0x00800000u;
-    if (subnormal) number.value = x * 16777216.0f;
-    const uint32_t exponent = number.bits >> 23;
-    uint32_t rest = ((number.bits & 0x007FFFFFu) | 0x00800000u) << (exponent & 1 ? 1 : 2);
-    uint32_t root = 0;
-    for (uint32_t bit = 0x01000000u; bit != 0; bit >>= 1) {
-        const uint32_t trial = 2 * root + bit;
-        if (trial <= rest) {
-            rest -= trial;
-            root += bit;
-        }
-        rest <<= 1;
-    }
-    /* A root is never exactly halfway, so its one extra bit decides the rounding. */
-    number.bits = ((((exponent + 125) >> 1) - (subnormal ? 12 : 0)) << 23) + ((root + 1) >> 1);
-    return number.value;
 #endif
+    return root;
 }
 
 #endif

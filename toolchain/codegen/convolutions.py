@@ -7,7 +7,7 @@ from functools import partial
 
 from ndtc.codegen.kernel import Call, Kernel, Site
 from ndtc.codegen.plain_kernels import invocation
-from ndtc.codegen.text import C_TYPES
+from ndtc.codegen.text import C_TYPES, counted
 from ndtc.graph import Node
 from ndtc.graph.bounds import hull
 from ndtc.graph.operations import conv_output_shape
@@ -54,24 +54,16 @@ def patch_site(site: Site) -> Site:
 
 def _write_patches(site: Site, patch: Site, product: Kernel, call: Call) -> list[str]:
     node, groups = site.node, site.node["groups"]
-    each_pixel = [
+    body = [
         call.function.local(patch.x_type, "patch", patch.inputs),
         call.function.local(C_TYPES[node.dtype], "totals", patch.outputs),
         f"NDTC_PATCH(patch, {call.x}, group, {node['weight'].shape[1]}, rows, y, columns, x)",
         *product.write(replace(call, x="patch", results="totals", groups=groups)),
         f"NDTC_PIXEL({call.results}, totals, group, {patch.outputs}, rows, y, columns, x)",
     ]
-    loops = [
-        "    " * depth + f"for (int32_t {name} = 0; {name} < {end}; {name}++)"
-        for depth, (name, end) in enumerate((("group", groups), ("y", "rows.out"), ("x", "columns.out")))
-    ]
-    return [
-        *_axes(node),
-        *loops[:-1],
-        loops[-1] + " {",
-        *(" " * 12 + line for line in each_pixel),
-        " " * 8 + "}",
-    ]
+    for index, end in (("x", "columns.out"), ("y", "rows.out"), ("group", groups)):
+        body = counted(end, body, index)
+    return [*_axes(node), *body]
 
 
 def by_patches(site: Site, core: Processor, products: Iterable[Kernel]) -> Iterator[Kernel]:

@@ -1,16 +1,25 @@
-"""Element-wise operations as C expressions for element `i`."""
+"""Element-wise operations as C expressions for one element."""
 
+from collections import Counter
+
+from ndtc.codegen.activations import activations_in
 from ndtc.codegen.function import Function
-from ndtc.codegen.text import literal
+from ndtc.codegen.labels import meaning_of
+from ndtc.codegen.storage import SHORT
+from ndtc.codegen.text import C_TYPES, literal
 from ndtc.graph import Node
 from ndtc.graph.bounds import COMPARISONS, INT32, Bounds
+from ndtc.graph.ir import ordered
+from ndtc.passes.patterns import with_constant
 
 OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "gt": ">", "ge": ">=", "eq": "=="}
 TYPED_CALLS = {"maximum": "ndtc_max", "minimum": "ndtc_min", "abs": "ndtc_abs"}
+# These take no constant as an immediate, so a wide one is better kept in a register.
+WITHOUT_IMMEDIATES = ("mul_high", "maximum", "minimum")
 
 
 def typed_call(op: str, node: Node) -> str:
-    return TYPED_CALLS[op] + "f" * (node.dtype == "float32")
+    return TYPED_CALLS[op] + ("f" if node.dtype == "float32" else "")
 
 
 def bare(expression: str) -> str:
@@ -18,41 +27,149 @@ def bare(expression: str) -> str:
     return expression[1:-1] if expression.startswith("(") else expression
 
 
+def _exponent(number: int) -> int | None:
+    return number.bit_length() - 1 if number > 1 and number.bit_count() == 1 else None
+
+
 class Expressions:
-    """`text` holds what the loop has computed so far. A comparison is an int there."""
+    """Of one loop. `text` holds what it has computed so far, and a comparison is a bool there."""
 
-    def __init__(self, function: Function, known: Bounds, used_once: set[Node]) -> None:
-        self.function, self.known, self.used_once = function, known, used_once
+    def __init__(self, function: Function, loop: list[Node], stored: list[Node], known: Bounds) -> None:
+        self.function, self.known, self._stored = function, known, stored
+        self.index = "i" if loop[0].size > 1 else "0"
         self.text: dict[Node, str] = {}
+        self.decided: dict[Node, bool] = {}  # within a branch on a comparison
+        self._constants: dict[tuple[Node, str, str], str] = {}
+        self._loop = loop
+        self.activations = activations_in(set(loop), known)
+        self.nodes = self.needed_for(stored)
+        self.uses = Counter(source for node in self.nodes for source in self._operands(node))
+        for node in self.nodes:
+            for source in self._operands(node) if node.op in WITHOUT_IMMEDIATES and node.size > SHORT else ():
+                if source.op == "const" and source.dtype == "int32" and abs(source["value"]).max() > 0xFFFF:
+                    self._hold(source, node)
 
-    def value(self, node: Node) -> str:
-        if node not in self.text:
-            return self.function.element(node)
-        return f"((float){self.text[node]})" if node.op in COMPARISONS else self.text[node]
+    def _operands(self, node: Node) -> tuple[Node, ...]:
+        if node in self.activations:
+            return (self.activations[node][1],)
+        if node.op == "select" and node.inputs[0] in self.decided:
+            return (node.inputs[1 if self.decided[node.inputs[0]] else 2],)
+        return node.inputs
 
-    def _condition(self, node: Node) -> str:
-        return (
-            self.text[node] if node in self.text and node.op in COMPARISONS else f"({self.value(node)} != 0)"
+    def needed_for(self, results: list[Node]) -> list[Node]:
+        """The loop without the insides of activations, and without the sides that a branch rules out."""
+        members = set(self._loop)
+        needed = set(ordered(results, lambda node: self._operands(node) if node in members else ()))
+        return [node for node in self._loop if node in needed]
+
+    def _hold(self, constant: Node, user: Node) -> None:
+        """Or the compiler would build it again for every element."""
+        if constant in self.text:
+            return
+        function, (layer, role) = self.function, self.function.labels.of_constant(user)
+        if constant.size == 1:
+            value = literal(constant["value"][0])
+            name = self.text[constant] = function.declare(
+                "int32_t", layer, role, value, meaning_of(constant, user)
+            )
+        else:
+            table = function.tables.add(layer, f"{role}s", constant["value"])
+            name = function.declare("const int32_t *", layer, f"held_{role}s", table)
+            self.text[constant] = f"{name}[i]"
+        function.declarations.append(f"NDTC_HOLD({name});")
+
+    def _constant(self, constant: Node, user: Node) -> str:
+        function, (layer, role) = self.function, self.function.labels.of_constant(user)
+        if constant.size > 1:
+            return f"{function.tables.add(layer, f'{role}s', constant['value'])}[{self.index}]"
+        value = constant["value"][0]
+        if value in (0, 1):
+            return literal(value)
+        key = constant, role, meaning_of(constant, user)
+        if key not in self._constants:
+            ctype = f"const {C_TYPES[constant.dtype]}"
+            self._constants[key] = function.declare(ctype, layer, role, literal(value), key[2])
+        return self._constants[key]
+
+    def value(self, node: Node, user: Node) -> str:
+        if node in self.decided:
+            return "1.0f" if self.decided[node] else "0.0f"
+        if node in self.text:
+            return f"((float){self.text[node]})" if node.op in COMPARISONS else self.text[node]
+        if node.op == "const":
+            return self._constant(node, user)
+        element = self.function.element(node, self.index)
+        return f"((int32_t){element})" if self.function.is_unsigned(node) else element
+
+    def _condition(self, node: Node, user: Node) -> str:
+        if node in self.text and node.op in COMPARISONS:
+            return self.text[node]
+        return f"({self.value(node, user)} != 0.0f)"
+
+    def _call(self, name: str, user: Node, *operands: Node | str) -> str:
+        texts = (each if isinstance(each, str) else self.value(each, user) for each in operands)
+        return f"{name}({', '.join(map(bare, texts))})"
+
+    def _limited(self, general: str, by_bits: str, node: Node, x: str) -> str:
+        """A call that keeps `x` within a node's limits, which are mostly those of so many bits."""
+        low, high = node["low"], node["high"]
+        if (bits := _exponent(high + 1)) and low == -high - 1:
+            return self._call(f"{by_bits}_signed", node, x, str(bits + 1))
+        if bits and low == 0:
+            return self._call(f"{by_bits}_unsigned", node, x, str(bits))
+        layer = self.function.labels.layer(node)
+        limits = (
+            self.function.declare("const int32_t", layer, role, literal(limit)) if limit else "0"
+            for role, limit in (("lower_limit", low), ("upper_limit", high))
         )
+        return self._call(general, node, x, *limits)
 
-    def _call(self, name: str, *operands: Node) -> str:
-        return f"{name}({', '.join(bare(self.value(operand)) for operand in operands)})"
+    def _requantized(self, node: Node, x: str) -> str:
+        shift, low, high = node["shift"], node["low"], node["high"]
+        shifted = f"ndtc_shr({bare(x)}, {shift})" if shift else x
+        reached = self.known[node.inputs[0]]
+        if (low, high) == INT32 or (low <= int(reached.low) >> shift and int(reached.high) >> shift <= high):
+            return shifted
+        return self._limited("ndtc_clamp", "ndtc_saturate", node, shifted)
+
+    def _selected(self, node: Node) -> str:
+        if node.inputs[0] in self.decided:
+            return self.value(self._operands(node)[0], node)
+        condition = self._condition(node.inputs[0], node)
+        return f"({condition} ? {self.value(node.inputs[1], node)} : {self.value(node.inputs[2], node)})"
+
+    def _activated(self, node: Node) -> str:
+        activation, argument = self.activations[node]
+        table = activation.table
+        tables = [] if table is None else [self.function.tables.add("", activation.table_name, table)]
+        return self._call(activation.function, node, argument, *tables)
 
     def of(self, node: Node) -> str:
         first = node.inputs[0]
-        if node.op == "select" and self._condition(first) in ("0", "1"):  # within a branch on it
-            return self.value(node.inputs[2 - int(self.text[first])])
+        if node in self.activations:
+            return self._activated(node)
         if node.op == "select":
-            return f"({self._condition(first)} ? {self.value(node.inputs[1])} : {self.value(node.inputs[2])})"
+            return self._selected(node)
         for base, product in (node.inputs, node.inputs[::-1]) if node.op == "add" else ():
-            if product.op == "mul_high" and product in self.used_once:
-                return self._call("ndtc_add_mul_high", base, *product.inputs)
+            if product.op == "mul_high" and product in self.text and self.is_used_once(product):
+                return self._call("ndtc_add_mul_high", product, self.value(base, node), *product.inputs)
         # Compilers warn of an integer comparison that a narrow type decides, unless it is a call.
         if node.op in ("sqrt", "mul_high") or (node.op in COMPARISONS and first.dtype == "int32"):
-            return self._call(f"ndtc_{node.op}", *node.inputs)
-        x = self.value(first)
+            return self._call(f"ndtc_{node.op}", node, *node.inputs)
+        if node.op == "to_int" and first.op in COMPARISONS and node["high"] > 0:
+            if first in self.decided:
+                return str(int(self.decided[first]))
+            return f"((int32_t){self._condition(first, node)})"
+        x, scaled = self.value(first, node), with_constant(node, "mul")
+        if (
+            scaled
+            and node.dtype == "int32"
+            and scaled[1].size == 1
+            and (bits := _exponent(int(scaled[1][0])))
+        ):
+            return f"ndtc_shl({bare(x)}, {bits})"
         if node.op in OPERATORS:
-            return f"({x} {OPERATORS[node.op]} {self.value(node.inputs[1])})"
+            return f"({x} {OPERATORS[node.op]} {self.value(node.inputs[1], node)})"
         match node.op:
             case "copy" | "list":
                 return x
@@ -60,20 +177,13 @@ class Expressions:
                 return f"(- {x})"
             case "to_float":
                 return f"((float){x})"
-            case "to_int" if first.op in COMPARISONS and node["high"] > 0:
-                return self._condition(first)
             case "to_int":
-                return f"ndtc_to_int({bare(x)}, {node['low']}, {node['high']})"
+                return self._limited("ndtc_to_int", "ndtc_to", node, x)
             case "requantize":
                 return self._requantized(node, x)
             case "lookup":
                 return f"{self.function.tables.add('', 'curve', node['table'])}[{x} + {-node['first']}]"
-        return self._call(typed_call(node.op, node), *node.inputs)
+        return self._call(typed_call(node.op, node), node, *node.inputs)
 
-    def _requantized(self, node: Node, x: str) -> str:
-        shift, low, high = node["shift"], node["low"], node["high"]
-        shifted = f"({x} >> {shift})" if shift else x
-        reached = self.known[node.inputs[0]]
-        if (low, high) == INT32 or (low <= int(reached.low) >> shift and int(reached.high) >> shift <= high):
-            return shifted
-        return f"ndtc_clamp({bare(shifted)}, {literal(low)}, {high})"
+    def is_used_once(self, node: Node) -> bool:
+        return self.uses[node] == 1 and node not in self._stored

@@ -1,35 +1,54 @@
 """One stage of the step, as a C function being written."""
 
-import textwrap
-
 import numpy as np
 
+from ndtc.codegen.labels import Labels
 from ndtc.codegen.schedule import slice_start, viewed
 from ndtc.codegen.storage import Array, Storage
 from ndtc.codegen.tables import Tables, indices
-from ndtc.codegen.text import BYTES, Names, array_declaration, comment_text, indented, literal, whole_words
+from ndtc.codegen.text import (
+    BYTES,
+    Names,
+    array_declaration,
+    comment_text,
+    commented,
+    indented,
+    literal,
+    whole_words,
+    wrapped_call,
+)
 from ndtc.graph import Node
 
 
 class Function:
     """The arrays that the body mentions become its parameters."""
 
-    def __init__(self, layer: str, storage: Storage, tables: Tables, names: Names) -> None:
-        self.layer, self.storage, self.tables, self.names = layer, storage, tables, names
+    def __init__(self, layer: str, storage: Storage, tables: Tables, names: Names, labels: Labels) -> None:
+        self.layer, self.storage, self.tables, self.labels = layer, storage, tables, labels
+        self.names = Names(outer=names)
+        self.declarations: list[str] = []
         self.body: list[str] = []
-        self._writes: dict[Array, bool] = {}
         self.locals: dict[str, int] = {}  # the bytes of each array that the body declares
+        self._writes: dict[Array, bool] = {}
+        self._reads: set[Array] = set()
 
     def local(self, ctype: str, name: str, size: int) -> str:
         """The declaration of an array."""
         self.locals[name] = max(self.locals.get(name, 0), whole_words(ctype, size) * BYTES[ctype])
         return array_declaration(ctype, name, size)
 
+    def declare(self, ctype: str, layer: str, role: str, value: str, remark: str = "") -> str:
+        """The name of a variable that stands before the body."""
+        name = self.names.new(layer, role)
+        self.declarations.append(commented(f"{ctype} {name} = {value};".replace("* ", "*"), remark))
+        return name
+
     def read(self, node: Node) -> str:
         if node.op == "const":
             return self.tables.add(self.layer, "constants", node["value"])
         array = self.storage.arrays[node]
         self._writes.setdefault(array, False)
+        self._reads.add(array)
         return array.name
 
     def write(self, node: Node) -> str:
@@ -40,10 +59,13 @@ class Function:
     def ctype(self, node: Node) -> str:
         return self.storage.arrays[viewed(node)].ctype
 
+    def is_unsigned(self, node: Node) -> bool:
+        return viewed(node).op != "const" and self.ctype(node).startswith("u")
+
     def pointer(self, node: Node) -> str:
         """To a stored vector or a slice of one."""
-        start = slice_start(node)
-        return self.read(viewed(node)) + (f" + {start}" if start else "")
+        array, start = self.read(viewed(node)), slice_start(node)
+        return f"&{array}[{start}]" if start else array
 
     def starts_on_a_word(self, node: Node) -> bool:
         array = self.storage.arrays[viewed(node)]
@@ -59,26 +81,18 @@ class Function:
             return f"{array}[{start}]"
         if len(steps) > 1:
             return f"{array}[{self.tables.add(self.layer, 'order', indices(node['index']))}[{i}]]"
-        return f"{array}[{f'{start} + ' * bool(start)}{f'{steps[0]} * ' * (steps != [1])}{i}]"
+        offset = i if steps == [1] else f"({steps[0]} * {i})"
+        return f"{array}[{start} + {offset}]" if start else f"{array}[{offset}]"
 
     def definition(self, name: str, summary: str) -> str:
-        parameters = ", ".join(
-            f"{'' if written else 'const '}{array.ctype} *NDTC_RESTRICT {array.name}".replace(" ", "\0")
-            for array, written in self._writes.items()
-        )
-        head = f"NDTC_INLINE\0void\0{name}({parameters})"
-        signature = textwrap.fill(head, 110, subsequent_indent="    ", break_long_words=False).replace(
-            "\0", " "
-        )
-        return "\n".join(
-            [
-                f"/* {comment_text(self.layer or 'decoder')}: {summary} */",
-                signature,
-                "{",
-                *indented(self.body),
-                "}",
-            ]
-        )
+        comment, parameters = [f"/* {comment_text(self.layer)}: {summary}"], []
+        for array, written in self._writes.items():
+            use = "reads" if not written else "updates" if array in self._reads else "writes"
+            comment.append(f" *   {use:7} {array.name}[{array.size}]{array.scale and ', '}{array.scale}")
+            parameters.append(f"{'' if written else 'const '}{array.ctype} *{array.name}")
+        signature = wrapped_call(f"NDTC_INLINE void {name}", parameters)
+        return "\n".join([*comment, " */", *signature, "{", *indented([*self.declarations, *self.body]), "}"])
 
-    def call(self, name: str) -> str:
-        return f"{name}({', '.join(array.address for array in self._writes)});"
+    def call(self, name: str) -> list[str]:
+        *lines, last = wrapped_call(name, [array.address for array in self._writes])
+        return [*lines, f"{last};"]

@@ -9,6 +9,7 @@ import numpy as np
 
 from ndtc.codegen import loops
 from ndtc.codegen.function import Function
+from ndtc.codegen.labels import Labels
 from ndtc.codegen.library import Library, Stage
 from ndtc.codegen.products import with_lists, write_product
 from ndtc.codegen.schedule import is_elementwise, schedule
@@ -25,7 +26,8 @@ from ndtc.passes.patterns import PRODUCTS
 from ndtc.support.errors import NdtcError
 from ndtc.support.firmware_files import firmware_sources, render_firmware
 
-HEADERS = ("ndtc_bounds.h", "ndtc_math.h", "ndtc_kernels.h", "ndtc_events.h", "ndtc_checks.h")
+INCLUDED = ("ndtc_kernels.h", "ndtc_activations.h", "ndtc_checks.h")
+HEADERS = (*INCLUDED, "ndtc_events.h", "ndtc_assembly.h", "ndtc_math.h", "ndtc_bounds.h")
 ENTRIES = ("state", "reset", "step", "step_events", "input_t", "weights_intact", "floats_exact")
 # What the step and the kernels' macros call their own variables.
 RESERVED = (
@@ -72,21 +74,23 @@ def generate(
     known = bounds(plan.graph)
     names = Names(*RESERVED, *(f"{name}_{entry}" for entry in ENTRIES))
     tables, routines = Tables(names, loaded_above), Routines(name, names)
-    storage = Storage(plan, known, names, tables)
+    labels = Labels(plan.graph)
+    storage = Storage(plan, known, names, tables, labels)
     style = loops.LoopStyle.of(plan.graph, core)
     stages, functions, calls, local_bytes = [], [], [], []
 
-    def finish(function: Function, role: str, kernel: str, shape: str) -> None:
-        stages.append(Stage(names.new(function.layer, role), function.layer, kernel))
+    def finish(function: Function, layer: str, role: str, kernel: str, shape: str) -> None:
+        stages.append(Stage(names.new(function.layer, role), layer, kernel))
         functions.append(function.definition(stages[-1].function, f"{shape}, {kernel}"))
         calls.append(function.call(stages[-1].function))
         local_bytes.append(sum(function.locals.values()))
 
     for nodes in plan.stages:
-        function, node = Function(_layer_of(nodes), storage, tables, names), nodes[0]
+        layer, node = _layer_of(nodes), nodes[0]
+        function = Function(layer or labels.layer(node), storage, tables, names, labels)
         if node.op in PRODUCTS:
             kernel = write_product(function, node, known, core, routines)
-            finish(function, "product", kernel, f"{node.inputs[0].size} to {node.size}")
+            finish(function, layer, "product", kernel, f"{node.inputs[0].size} to {node.size}")
             continue
         if node.op == "send":
             loops.write_send(function, node)
@@ -97,19 +101,20 @@ def generate(
         else:
             loops.write_reduction(function, node)
         kernel = {"concat": "copy", "reduce": "reduce", "send": "send"}.get(node.op, "element-wise")
-        finish(function, kernel.replace("-", ""), kernel, f"{node.size} values")
+        shape = f"{node.size} values" if node.size > 1 else "1 value"
+        finish(function, layer, kernel.replace("-", ""), kernel, shape)
     for memory in storage.late:
-        function = Function(memory.layer, storage, tables, names)
+        function = Function(labels.layer(memory), storage, tables, names, labels)
         loops.write_copy(function, memory, plan.graph.updates[memory])
-        finish(function, "keep", "copy", f"{memory.size} values for a later step")
+        finish(function, memory.layer, "keep", "copy", f"{memory.size} values for a later step")
 
     files = {f"{name}_weights.h": tables.header()}
     if routines:
         files[f"{name}_kernels.h"] = routines.header()
     counts = graph.input.dtype == "int32"
     phases: list[list[str]] = [[] for _ in range(max(plan.phases) + 1)]
-    for phase, line in zip(chain(plan.phases, repeat(-1)), [*calls, *storage.advances], strict=False):
-        phases[phase].append(line)
+    for phase, lines in zip(chain(plan.phases, repeat(-1)), [*calls, storage.advances], strict=False):
+        phases[phase] += lines
     for lines in phases:
         text = "".join(lines)
         unused = [
@@ -126,18 +131,23 @@ def generate(
         "digest": graph_digest(graph) if math.isinf(loaded_above) else "",
         "stack": stack_bound(plan.graph, storage.stack_bytes + sum(local_bytes), routines.stack_bytes),
     }
+    headers = list(INCLUDED)
+    if any(re.search("NDTC_(LIST|COLUMN|PASSES)", function) for function in functions):
+        headers.append("ndtc_events.h")
+    if graph.sends:
+        headers.append("links.h")
     files[f"{name}.c"] = render_firmware(
         "library/decoder.c.j2",
-        headers=[*HEADERS[2:], *["links.h"] * bool(graph.sends), *files],
+        headers=[*headers, *files],
         functions=functions,
         reset=storage.reset or ["(void)state;"] * bool(storage.fields),
         phases=phases,
         checksums=tables.checksums(),
         **values,
     )
-    fields = [f"{ctype} {field}{dimensions}" for ctype, field, dimensions in storage.fields]
+    fields = [" ".join(field) for field in storage.fields]
     files[f"{name}.h"] = render_firmware("library/decoder.h.j2", fields=fields, **values)
-    files |= firmware_sources(*HEADERS, "ndtc_assembly.h")
+    files |= firmware_sources(*HEADERS)
     loaded = b"".join(table.tobytes() for table in tables.loaded().values())
     kind = np.uint8 if counts else np.float32
     return Library(name, files, graph.input.size, graph.output.size, kind, tuple(stages), loaded)

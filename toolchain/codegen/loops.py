@@ -1,24 +1,21 @@
 """The stages that are not products: fused element-wise loops, reductions and copies."""
 
-from collections import Counter
 from dataclasses import dataclass
 from itertools import accumulate
 
 from ndtc.codegen.expressions import Expressions, bare, typed_call
 from ndtc.codegen.function import Function
+from ndtc.codegen.labels import scale_text
 from ndtc.codegen.schedule import viewed
 from ndtc.codegen.storage import SHORT
 from ndtc.codegen.tables import WITH_DSP
-from ndtc.codegen.text import BYTES, C_TYPES, indented
+from ndtc.codegen.text import BYTES, C_TYPES, commented, counted, indented
 from ndtc.graph import Graph, Node
 from ndtc.graph.bounds import COMPARISONS, Bounds
 from ndtc.machine.core import Processor
 from ndtc.passes.patterns import PRODUCTS, is_slice
 
-# What a value is called when it needs a name.
-NOUNS = {"add": "sum", "sub": "difference", "mul": "product", "mul_high": "product", "select": "choice"}
-NOUNS |= {"requantize": "level", "to_int": "level", **dict.fromkeys(COMPARISONS, "passed")}
-LONGEST_EXPRESSION = 60
+LONGEST_EXPRESSION, LONGEST_LINE = 70, 110
 # In a loop that is unrolled whole, and in one turn of any other; by whether the decoder is compact.
 UNROLLED_OPERATIONS = {False: (640, 64), True: (32, 16)}
 RARE = 0.25
@@ -44,65 +41,53 @@ class LoopStyle:
         whole, partial = UNROLLED_OPERATIONS[self.compact]
         most = max(1, partial // operations)
         times = next((n for n in range(most, most // 2, -1) if size % n == 0), most)
-        return [f"NDTC_UNROLL({size if size * operations <= whole else times})"] * (size > 1)
+        return [f"NDTC_UNROLL({size if size * operations <= whole else times})"]
 
 
-def counted(size: int, body: list[str], index: str = "i") -> list[str]:
-    return [f"for (int32_t {index} = 0; {index} < {size}; {index}++) {{", *indented(body), "}"]
-
-
-def _hold_constants(function: Function, nodes: list[Node], expressions: Expressions) -> None:
-    """Name the loop's wide integers, which the compiler would otherwise build again for every element."""
-    wide_ops = ("mul_high", "maximum", "minimum")
-    operands = (
-        source for node in nodes if node.op in wide_ops and node.size > SHORT for source in node.inputs
-    )
-    for constant in dict.fromkeys(operands):
-        if constant.op == "const" and constant.dtype == "int32" and abs(constant["value"]).max() > 0xFFFF:
-            name = function.names.new("", "constant")
-            if constant.size == 1:
-                declaration, expressions.text[constant] = (
-                    f"int32_t {name} = {function.element(constant)}",
-                    name,
-                )
-            else:
-                declaration, expressions.text[constant] = (
-                    f"const int32_t *{name} = {function.read(constant)}",
-                    f"{name}[i]",
-                )
-            function.body += [f"{declaration};", f"NDTC_HOLD({name});"]
+def _definition(head: str, rest: str) -> list[str]:
+    return [f"{head} {rest}"] if len(head + rest) < LONGEST_LINE else [head, *indented([rest])]
 
 
 def write_loop(function: Function, nodes: list[Node], known: Bounds, style: LoopStyle) -> None:
     if [node.op for node in nodes] == ["copy"]:
         write_copy(function, nodes[0], nodes[0].inputs[0])
         return
-    stored = [node for node in nodes if node in function.storage.arrays]
-    uses = Counter(source for node in nodes for source in node.inputs)
-    expressions = Expressions(
-        function, known, {node for node in nodes if uses[node] == 1 and node not in stored}
-    )
-    _hold_constants(function, nodes, expressions)
+    arrays, size = function.storage.arrays, nodes[0].size
+    stored = [node for node in nodes if node in arrays]
+    unrolling = style.unrolling(size, len(nodes) + 2 * len(stored))
+    expressions = Expressions(function, nodes, stored, known)
+    nodes, uses = expressions.nodes, expressions.uses
+
+    def name_of(node: Node) -> str:
+        if node in expressions.activations and expressions.activations[node][0].noun != "finite":
+            return function.names.new(function.labels.layer(node), expressions.activations[node][0].noun)
+        if node in stored:
+            return function.names.new("", f"new_{arrays[node].name}")
+        return function.names.new(*function.labels.of(node))
 
     def computed(part: list[Node]) -> list[str]:
         lines = []
         for node in part:
             text = expressions.of(node)
             # What is stored gets a name too, so that every read comes before the first write.
-            named = uses[node] > 1 or (node in stored and len(stored) > 1)
-            if named or (len(text) > LONGEST_EXPRESSION and node.op != "mul_high"):
-                name = function.names.new("", NOUNS.get(node.op, "value"))
-                lines.append(
-                    f"const {'int' if node.op in COMPARISONS else C_TYPES[node.dtype]} {name} = {bare(text)};"
-                )
+            shared = uses[node] > 1 or (node in stored and len(stored) > 1)
+            telling = node in expressions.activations or (
+                len(text) > LONGEST_EXPRESSION and node.op != "mul_high"
+            )
+            if (shared or (telling and uses[node])) and not text.replace("_", "").isalnum():
+                ctype, name = "bool" if node.op in COMPARISONS else C_TYPES[node.dtype], name_of(node)
+                lines += _definition(f"const {ctype} {name} =", commented(f"{bare(text)};", scale_text(node)))
                 text = name
             expressions.text[node] = text
         return lines
 
     def finished(part: list[Node], skipped: Node | None = None) -> list[str]:
-        lines = computed([node for node in part if node is not skipped or uses[node]])
-        written = (node for node in stored if node is not skipped)
-        return lines + [_assignment(function, node, "i", expressions.value(node)) for node in written]
+        written = [node for node in stored if node is not skipped]
+        needed = set(expressions.needed_for(written))
+        lines = computed([node for node in part if node in needed])
+        return lines + [
+            _assignment(function, node, expressions.index, expressions.value(node, node)) for node in written
+        ]
 
     split = next((index + 1 for index, node in enumerate(nodes) if node in style.rare), None)
     if split is None:
@@ -110,11 +95,10 @@ def write_loop(function: Function, nodes: list[Node], known: Bounds, style: Loop
     else:
         body, spike = computed(nodes[:split]), nodes[split - 1]
         body += [f"if (NDTC_RARELY({bare(expressions.text[spike])})) {{", "    NDTC_KEEP_BRANCH;"]
-        expressions.text[spike] = "1"
+        expressions.decided[spike] = True
         body += [*indented(finished(nodes[split:])), "} else {"]
-        expressions.text[spike] = "0"
+        expressions.decided[spike] = False
         # Clearing the spikes beforehand, a word at a time, saves storing each zero.
-        arrays = function.storage.arrays
         read = {arrays.get(viewed(source)) for node in nodes for source in node.inputs}
         cleared = next(
             (n for n in stored if n.op == "to_int" and n.inputs[0] is spike and arrays[n] not in read), None
@@ -124,10 +108,9 @@ def write_loop(function: Function, nodes: list[Node], known: Bounds, style: Loop
                 f"ndtc_clear({function.write(cleared)}, {cleared.size * BYTES[function.ctype(cleared)]});"
             )
         body += [*indented(finished(nodes[split:], cleared)), "}"]
-    size = nodes[0].size
     frames = [_list_frame(function, node) for node in stored if node.op == "list"]
     function.body += [start for start, _ in frames]
-    function.body += [*style.unrolling(size, len(nodes) + 2 * len(stored)), *counted(size, body)]
+    function.body += [*unrolling, *counted(size, body)] if size > 1 else body
     function.body += [end for _, end in frames]
 
 
@@ -137,7 +120,7 @@ def _list_frame(function: Function, node: Node) -> tuple[str, str]:
     if not listing.columns:
         return f"NDTC_LIST_START({name});", f"NDTC_LIST_END({name});"
     table = function.tables.add(node.layer, "columns", listing.columns(), WITH_DSP)
-    return f"NDTC_COLUMNS_START({name}, {table} + {listing.first});", f"NDTC_COLUMNS_END({name});"
+    return f"NDTC_COLUMNS_START({name}, &{table}[{listing.first}]);", f"NDTC_COLUMNS_END({name});"
 
 
 def _assignment(function: Function, node: Node, index: str, value: str) -> str:
@@ -157,7 +140,7 @@ def write_copy(function: Function, destination: Node, source: Node, start: int =
         and source.size > SHORT
         and function.ctype(source) == (ctype := function.ctype(destination))
     ):
-        place = function.write(destination) + f" + {start}" * bool(start)
+        place = f"&{function.write(destination)}[{start}]" if start else function.write(destination)
         function.body.append(f"ndtc_copy({place}, {function.pointer(source)}, {source.size * BYTES[ctype]});")
     else:
         index = f"{start} + i" if start else "i"
@@ -181,13 +164,21 @@ def write_send(function: Function, node: Node) -> None:
 
 def write_reduction(function: Function, node: Node) -> None:
     outer, length, inner = node["shape"]
+    block, i = "block" if outer > 1 else "", "i" if inner > 1 else ""
+
+    def place(*terms: tuple[str, int]) -> str:
+        parts = [index if stride == 1 else f"({index} * {stride})" for index, stride in terms if index]
+        return " + ".join(parts) or "0"
+
     first, term = (
-        function.element(node.inputs[0], f"(block * {length}{k}) * {inner} + i") for k in ("", " + k")
+        function.element(node.inputs[0], place((block, length * inner), (k, inner), (i, 1)))
+        for k in ("", "k")
     )
     combined = f"total + {term}" if node["kind"] == "sum" else f"{typed_call('maximum', node)}(total, {term})"
     body = [
         f"{C_TYPES[node.dtype]} total = {first};",
-        f"for (int32_t k = 1; k < {length}; k++) total = {combined};",
-        _assignment(function, node, f"block * {inner} + i", "total"),
+        *counted(length, [f"total = {combined};"], "k", start=1),
+        _assignment(function, node, place((block, inner), (i, 1)), "total"),
     ]
-    function.body += counted(outer, counted(inner, body), "block")
+    body = counted(inner, body) if i else body
+    function.body += counted(outer, body, block) if block else body

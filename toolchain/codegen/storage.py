@@ -4,9 +4,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ndtc.codegen.labels import Labels, scale_text
 from ndtc.codegen.schedule import Schedule, is_elementwise, viewed
 from ndtc.codegen.tables import Tables
-from ndtc.codegen.text import BYTES, C_TYPES, Names, array_declaration, literal, narrowest, whole_words
+from ndtc.codegen.text import (
+    BYTES,
+    C_TYPES,
+    Names,
+    array_declaration,
+    commented,
+    counted,
+    literal,
+    narrowest,
+    whole_words,
+)
 from ndtc.graph import Node
 from ndtc.graph.bounds import Bounds
 from ndtc.passes.patterns import PRODUCTS
@@ -22,22 +33,28 @@ class Array:
     ctype: str
     size: int
     name: str  # within a stage
+    scale: str  # in words
     address: str = ""  # within the step
     aligned: bool = True  # known to start on a word
 
 
 class Storage:
-    def __init__(self, plan: Schedule, known: Bounds, names: Names, tables: Tables) -> None:
+    def __init__(self, plan: Schedule, known: Bounds, names: Names, tables: Tables, labels: Labels) -> None:
+        self._labels = labels
         self._plan, self._known, self._names, self._tables = plan, known, names, tables
         graph = plan.graph
-        self.fields: list[tuple[str, str, str]] = []  # of the state: type, name and dimensions
+        self.fields: list[tuple[str, str]] = []  # of the state: type, and the rest of the declaration
         self.reset: list[str] = []
         self.declarations: list[str] = []
         self.stack_bytes = 0  # of the arrays in `declarations`
         self.advances: list[str] = []
         source = graph.input
-        self.arrays = {source: Array(self._ctype(source), source.size, "input", "input", aligned=False)}
-        self.arrays[graph.output] = Array("float", graph.output.size, "output", "output")
+        self.arrays = {
+            source: Array(
+                self._ctype(source), source.size, "input", scale_text(source), "input", aligned=False
+            )
+        }
+        self.arrays[graph.output] = Array("float", graph.output.size, "output", "", "output")
         for memory in graph.memories:
             if memory.op == "state":
                 self._add_state(memory)
@@ -45,15 +62,15 @@ class Storage:
                 self._add_ring(memory)
         for node in graph.nodes:
             if node.op == "receive":
-                self._add_inbox(node)
+                self._add_kept(node, names.new("", f"link{node['link']}"))
         self.arrays.update((graph.updates[memory], self.arrays[memory]) for memory in plan.in_place)
         self.late = [m for m in graph.memories if plan.rings.get(m, m) is m and m not in plan.in_place]
         self._add_working_arrays()
         self.fields.sort(key=lambda field: -BYTES[field[0]])
 
-    def _add_field(self, ctype: str, name: str, size: int) -> str:
+    def _add_field(self, ctype: str, name: str, size: int, remark: str) -> str:
         """Its address. Every field fills whole words, so that each starts on one."""
-        self.fields.append((ctype, name, f"[{whole_words(ctype, size)}]"))
+        self.fields.append((ctype, commented(f"{name}[{whole_words(ctype, size)}];", remark)))
         return f"state->{name}"
 
     def _ctype(self, node: Node) -> str:
@@ -61,35 +78,39 @@ class Storage:
             return C_TYPES[node.dtype]
         return narrowest(self._known[node])
 
-    def _add_state(self, memory: Node) -> None:
-        name, initial = self._names.new(memory.layer, "state"), memory["initial"]
-        ctype = self._ctype(memory)
-        self.arrays[memory] = Array(ctype, memory.size, name, self._add_field(ctype, name, memory.size))
-        uniform = len(np.unique(initial.view(np.uint32))) == 1
-        first = literal(initial[0]) if uniform else f"{self._tables.add(memory.layer, 'initial', initial)}[i]"
-        self.reset.append(f"for (int32_t i = 0; i < {memory.size}; i++) state->{name}[i] = {first};")
+    def _add_kept(self, node: Node, name: str) -> None:
+        ctype, scale = self._ctype(node), scale_text(node)
+        self.arrays[node] = Array(
+            ctype, node.size, name, scale, self._add_field(ctype, name, node.size, scale)
+        )
 
-    def _add_inbox(self, received: Node) -> None:
-        name, ctype = self._names.new("", f"link{received['link']}"), self._ctype(received)
-        self.arrays[received] = Array(ctype, received.size, name, self._add_field(ctype, name, received.size))
+    def _add_state(self, memory: Node) -> None:
+        (layer, noun), initial = self._labels.of(memory), memory["initial"]
+        self._add_kept(memory, self._names.new(layer, noun))
+        uniform = len(np.unique(initial.view(np.uint32))) == 1
+        first = literal(initial[0]) if uniform else f"{self._tables.add(layer, 'initial', initial)}[i]"
+        array = self.arrays[memory]
+        if array.ctype != C_TYPES[memory.dtype]:
+            first = f"({array.ctype}){first}"
+        self.reset += counted(memory.size, [f"{array.address}[i] = {first};"])
 
     def _add_ring(self, longest: Node) -> None:
-        ring, oldest = (self._names.new(longest.layer, role) for role in ("history", "oldest"))
+        layer, scale = self._labels.layer(longest), scale_text(longest)
+        ring, oldest = (self._names.new(layer, role) for role in ("history", "oldest"))
         depth, ctype = longest["steps"], self._ctype(longest)
-        row = whole_words(ctype, longest.size)
-        self.fields += [(ctype, ring, f"[{depth}][{row}]"), ("int32_t", oldest, "")]
-        self.reset += [
-            f"for (int32_t age = 0; age < {depth}; age++)",
-            f"    for (int32_t i = 0; i < {longest.size}; i++) state->{ring}[age][i] = 0;",
-            f"state->{oldest} = 0;",
-        ]
-        self.advances.append(f"state->{oldest} = state->{oldest} == {depth - 1} ? 0 : state->{oldest} + 1;")
+        self.fields.append((ctype, commented(f"{ring}[{depth}][{whole_words(ctype, longest.size)}];", scale)))
+        self.fields.append(("int32_t", f"{oldest};"))
+        self.reset += counted(depth, counted(longest.size, [f"state->{ring}[age][i] = ({ctype})0;"]), "age")
+        self.reset.append(f"state->{oldest} = 0;")
+        self.advances.append(
+            f"state->{oldest} = (state->{oldest} == {depth - 1}) ? 0 : (state->{oldest} + 1);"
+        )
         for delay in (delay for delay, owner in self._plan.rings.items() if owner is longest):
             lag, slot = delay["steps"], f"state->{oldest}"
             if lag < depth:
-                slot += f" + (state->{oldest} < {lag} ? {depth - lag} : -{lag})"
-            name = self._names.new(longest.layer, f"lag{lag}")
-            self.arrays[delay] = Array(ctype, longest.size, name, f"state->{ring}[{slot}]")
+                slot += f" + ((state->{oldest} < {lag}) ? {depth - lag} : -{lag})"
+            name = self._names.new(layer, f"lag{lag}")
+            self.arrays[delay] = Array(ctype, longest.size, name, scale, f"state->{ring}[{slot}]")
 
     def _add_working_arrays(self) -> None:
         stages = self._plan.stages
@@ -104,9 +125,9 @@ class Storage:
                 or (is_elementwise(node) and last_read[node] == written)
             ):
                 continue
-            role = "sums" if node.op in PRODUCTS else "events" if node.op == "list" else "values"
             size = node["listing"].length(node.size) if node.op == "list" else node.size
-            array = self.arrays[node] = Array(self._ctype(node), size, self._names.new(node.layer, role))
+            name = self._names.new(*self._labels.of(node))
+            array = self.arrays[node] = Array(self._ctype(node), size, name, scale_text(node))
             sharers: list[Array] = []
             for index, (others, busy_until) in enumerate(pool):
                 if (
@@ -125,10 +146,11 @@ class Storage:
         for size, (sharers, _) in zip(sizes, pool, strict=True):
             ctype = sharers[0].ctype
             name = address = sharers[0].name if len(sharers) == 1 else self._names.new("", "shared")
+            remark = ", then ".join(array.name for array in sharers) if len(sharers) > 1 else ""
             if (on_stack or size <= SHORT) and not any(self._plan.phases):
-                self.declarations.append(array_declaration(ctype, name, size))
+                self.declarations.append(commented(array_declaration(ctype, name, size), remark))
                 self.stack_bytes += whole_words(ctype, size) * BYTES[ctype]
             else:
-                address = self._add_field(ctype, name, size)
+                address = self._add_field(ctype, name, size, remark)
             for array in sharers:
                 array.address = address

@@ -1,6 +1,7 @@
 """C's names, numbers and comments. A user's text never becomes code here."""
 
 import re
+import textwrap
 
 import numpy as np
 
@@ -45,6 +46,22 @@ def comment_text(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9 _.,:+#()\[\]-]", "_", text)[:70]
 
 
+def commented(line: str, remark: str) -> str:
+    return f"{line} /* {remark} */" if remark else line
+
+
+def wrapped_call(head: str, arguments: list[str]) -> list[str]:
+    """The lines of `head(arguments)`, broken only between arguments."""
+    text = ", ".join(part.replace(" ", "\0") for part in arguments)
+    text = "{}({})".format(head.replace(" ", "\0"), text)
+    lines = textwrap.wrap(text, 110, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False)
+    return [line.replace("\0", " ") for line in lines]
+
+
+def counted(size: int | str, body: list[str], index: str = "i", start: int = 0) -> list[str]:
+    return [f"for (int32_t {index} = {start}; {index} < {size}; {index}++) {{", *indented(body), "}"]
+
+
 def indented(lines: list[str]) -> list[str]:
     return [line if line.startswith("#") or not line else f"    {line}" for line in lines]
 
@@ -52,8 +69,10 @@ def indented(lines: list[str]) -> list[str]:
 class Names:
     """Hands out identifiers, each once."""
 
-    def __init__(self, *reserved: str) -> None:
-        self._taken = set(reserved)
+    def __init__(self, *reserved: str, outer: "Names | None" = None) -> None:
+        """With `outer`, these are a function's own: they may recur in another, but hide no outer one."""
+        self._outer, self._taken = outer, set(reserved)
+        self._taken_inside: set[str] = set()
 
     def new(self, layer: str, role: str) -> str:
         """The role comes last, so that no name is a keyword or, in lower case, a usual macro."""
@@ -61,9 +80,11 @@ class Names:
         if stem[:1].isdigit() or stem.startswith("ndtc"):
             stem = f"layer_{stem}"
         name = base = f"{stem}_{role}" if stem else role
-        repeats = 1
-        while name in self._taken:
+        repeats, others = 1, self._outer._taken if self._outer else self._taken_inside
+        while name in self._taken or name in others:
             repeats += 1
             name = f"{base}_{repeats}"
         self._taken.add(name)
+        if self._outer:
+            self._outer._taken_inside.add(name)
         return name
