@@ -26,6 +26,8 @@ class Image:
     binary: bytes  # what goes into flash, from its origin
     ram: int  # with the stack
     stack: int  # the most that it can use
+    code: int  # of the flash
+    state: int  # of the RAM
 
     @property
     def flash(self) -> int:
@@ -78,8 +80,10 @@ def _measure(path: Path, board: Board) -> Image:
             if segment["p_filesz"]:
                 offset = segment["p_paddr"] - board.flash.origin
                 binary.extend(bytes(offset - len(binary)) + segment.data())
-        address = {symbol.name: symbol["st_value"] for symbol in symbols_of(elf)}
-    return Image(path, bytes(binary), address["ndtc_bss_end"] - board.ram.origin, address["ndtc_stack_bytes"])
+        symbols = {symbol.name: symbol for symbol in symbols_of(elf)}
+        code = next(section["sh_size"] for section in elf.iter_sections() if section.name == ".text")
+    end, stack = symbols["ndtc_bss_end"]["st_value"], symbols["ndtc_stack_bytes"]["st_value"]
+    return Image(path, bytes(binary), end - board.ram.origin, stack, code, symbols[STATE_SYMBOL]["st_size"])
 
 
 def _check_fit(image: Image, board: Board) -> None:

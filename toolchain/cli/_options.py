@@ -1,13 +1,22 @@
 """Options that several commands share."""
 
 from collections.abc import Callable
+from functools import reduce
 
 import click
 
+from ndtc.cli._outputs import OUTPUT
 from ndtc.machine import GENERIC_BOARD
 from ndtc.targets import TARGETS
 
-_TARGET_OPTIONS = (
+Command = Callable[..., None]
+
+
+def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    return lambda command: reduce(lambda decorated, option: option(decorated), reversed(options), command)
+
+
+target_options = _together(
     click.option(
         "--target",
         default=GENERIC_BOARD,
@@ -23,9 +32,31 @@ _TARGET_OPTIONS = (
         help="A cross compiler, such as arm-none-eabi-gcc, in place of ndtc's own.",
     ),
 )
-
-
-def target_options(function: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_TARGET_OPTIONS):
-        function = option(function)
-    return function
+input_option = click.option("--input", "data", required=True, metavar="DATA", help="The recording to run on.")
+behaviour_option = click.option(
+    "--behaviour",
+    "--behavior",
+    metavar="NAME",
+    help="The behaviour to score. By default, the one trained on, or the velocity.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+days_option = click.option(
+    "--input",
+    "days",
+    required=True,
+    multiple=True,
+    metavar="DATA",
+    help="A day to score on; may be repeated.",
+)
+plot_option = click.option("--plot", type=OUTPUT, help="A picture to write: .png, .svg or .pdf.")
+SHARE = click.FloatRange(0, 1)
+NEURONS_HELP = "A neuron file (CSV), or 'demo' for the neurons of the bundled decoder."
+perturbation_options = _together(
+    click.option("--retuned", type=SHARE, default=0.0, help="The share of neurons redrawn at random."),
+    click.option("--silenced", type=SHARE, default=0.0, help="The share of neurons that never spike."),
+    click.option(
+        "--draw",
+        type=click.IntRange(0),
+        help="The seed of one draw of those neurons for all trials. Without it, each trial has its own.",
+    ),
+)

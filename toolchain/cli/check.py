@@ -3,9 +3,8 @@ from typing import Any
 
 import click
 
-from ndtc.cli._options import target_options
+from ndtc.cli._options import behaviour_option, input_option, target_options
 from ndtc.cli._outputs import OUTPUT
-from ndtc.cli._profile_options import behaviour_option, input_option
 
 
 @click.command()

@@ -1,8 +1,9 @@
+import json
 from typing import Any
 
 import click
 
-from ndtc.cli._profile_options import behaviour_option, input_option, json_option
+from ndtc.cli._options import behaviour_option, input_option, json_option
 from ndtc.machine import GENERIC_BOARD
 from ndtc.targets import backend_type
 
@@ -29,8 +30,6 @@ def command(
     as_json: bool,
 ) -> None:
     """Set two decoders, or one on two targets, side by side."""
-    import json
-
     import ndtc
     from ndtc.regression import Comparison
 

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import click
 
+from ndtc.cli._options import json_option
 from ndtc.machine import GENERIC_BOARD
 from ndtc.targets import open_backend
 
@@ -28,7 +29,7 @@ def _word(text: str) -> int | str:
 )
 @click.option("--setup", multiple=True, metavar="NAME", help="Call this first, with the same arguments.")
 @click.option("--limit", type=click.IntRange(1, 1 << 60), help="Give up after this many cycles.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def command(
     elf: Path,
     function: str,

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from ndtc.cli._options import json_option
 from ndtc.machine import GENERIC_BOARD
 
 
@@ -30,7 +31,7 @@ from ndtc.machine import GENERIC_BOARD
 @click.option("--allow-late", is_flag=True, help="Deploy even if the worst case misses the bin width.")
 @click.option("--cc", metavar="PROGRAM", help="Another cross compiler, such as arm-none-eabi-gcc.")
 @click.option("--pes", type=click.IntRange(1), help="How many SpiNNaker2 processing elements to use.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def command(decoder: Path, target: str, folder: Path, as_json: bool, **options: Any) -> None:
     """Write a decoder as a C library and a board's firmware."""
     import ndtc

@@ -4,9 +4,8 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from ndtc.cli._options import target_options
-from ndtc.cli._profile_options import behaviour_option, json_option
-from ndtc.cli._scoring import check_plot, days_option, plot_option, print_rows, write_plot
+from ndtc.cli._options import behaviour_option, days_option, json_option, plot_option, target_options
+from ndtc.cli._results import check_plot, print_rows, write_plot
 
 
 @click.command()

@@ -3,8 +3,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ndtc.cli._options import behaviour_option
 from ndtc.cli._outputs import OUTPUT
-from ndtc.cli._profile_options import behaviour_option
 
 if TYPE_CHECKING:
     from ndtc import Decoder

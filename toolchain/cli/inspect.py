@@ -1,9 +1,10 @@
+import json
 from collections.abc import Iterator
 from typing import Any
 
 import click
 
-from ndtc.cli._profile_options import behaviour_option, json_option
+from ndtc.cli._options import behaviour_option, json_option
 
 LISTED = 8
 
@@ -15,8 +16,6 @@ LISTED = 8
 @json_option
 def command(file: str, behaviour: str | None, bin_s: float | None, as_json: bool) -> None:
     """Say what a recording or a decoder holds."""
-    import json
-
     from ndtc.support.tables import table
 
     if _is_decoder(file):

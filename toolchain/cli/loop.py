@@ -4,9 +4,8 @@ from typing import Any
 
 import click
 
-from ndtc.cli._options import target_options
+from ndtc.cli._options import NEURONS_HELP, json_option, perturbation_options, target_options
 from ndtc.cli._outputs import OUTPUT
-from ndtc.cli._task_options import NEURONS_HELP, perturbation_options
 
 COUNT = click.IntRange(1)
 
@@ -30,7 +29,7 @@ COUNT = click.IntRange(1)
 )
 @click.option("--jobs", type=COUNT, help="Rows of the heat map at a time; by default, one for each core.")
 @click.option("--record", type=OUTPUT, help="Write the first 200 trials as a recording (.npz).")
-@click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
+@json_option
 def command(
     decoder_path: str,
     neurons: str,

@@ -1,11 +1,11 @@
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 import click
 
-from ndtc.cli._options import target_options
+from ndtc.cli._options import behaviour_option, input_option, json_option, target_options
 from ndtc.cli._outputs import OUTPUT
-from ndtc.cli._profile_options import behaviour_option, input_option, json_option
 
 if TYPE_CHECKING:
     from ndtc.backends.backend import Options
@@ -33,8 +33,6 @@ def command(
 
     Fails unless the decoder fits, is on time, keeps its accuracy and gives the reference interpreter's bits.
     """
-    import json
-
     import ndtc
 
     profile = ndtc.load(decoder).profile(data, target, behaviour=behaviour, **options)

@@ -3,9 +3,8 @@ from typing import TYPE_CHECKING, Unpack
 
 import click
 
-from ndtc.cli._options import target_options
+from ndtc.cli._options import input_option, target_options
 from ndtc.cli._outputs import OUTPUT
-from ndtc.cli._profile_options import input_option
 
 if TYPE_CHECKING:
     from ndtc.backends.backend import Options

@@ -1,9 +1,10 @@
+import json
 from pathlib import Path
 
 import click
 
+from ndtc.cli._options import input_option, json_option
 from ndtc.cli._outputs import OUTPUT
-from ndtc.cli._profile_options import input_option
 
 
 @click.command()
@@ -12,11 +13,9 @@ from ndtc.cli._profile_options import input_option
 @click.option(
     "-o", "--output", type=OUTPUT, metavar="Y.npy", help="Write the predicted outputs, time by outputs."
 )
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def command(decoder: str, data: str, output: Path | None, as_json: bool) -> None:
     """Predict a LIF decoder on SpiNNaker2's stock models."""
-    import json
-
     import ndtc
     from ndtc.recordings.saving import save_outputs
     from ndtc.spinnaker2.stock import predict_stock

@@ -1,3 +1,4 @@
+import json
 from typing import TYPE_CHECKING
 
 import click
@@ -27,8 +28,6 @@ def _figures(board: "Board") -> str:
 @click.option("--json", "as_json", is_flag=True, help="Print each target's whole description as JSON.")
 def command(as_json: bool) -> None:
     """List what --target accepts."""
-    import json
-
     from ndtc.machine.board import board_names, load_board
 
     boards = [load_board(name) for name in board_names()]

@@ -4,8 +4,8 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from ndtc.cli._options import NEURONS_HELP, perturbation_options
 from ndtc.cli._outputs import OUTPUT
-from ndtc.cli._task_options import NEURONS_HELP, perturbation_options
 
 COUNT = click.IntRange(1)
 SHARED_OPTIONS = ("kind", "output", "seed", "units", "iterations", "recipe")

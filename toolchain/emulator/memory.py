@@ -24,7 +24,7 @@ class Memory:
         self._arrays: list[tuple[Region, np.ndarray]] = []
         self._mapped = 0
         wanted = [*regions, *(Region(each.start, len(each)) for each in program.variables)]
-        wanted += [Region(address, len(data), False) for address, data in program.segments]
+        wanted += [Region(address, len(data), writable=False) for address, data in program.segments]
         for region in _whole_pages(wanted):
             self._map(region)
         for address, data in program.segments:

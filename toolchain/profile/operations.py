@@ -80,7 +80,7 @@ class OperationCounter:
 
         for node in self.graph.nodes:
             if node.op in PRODUCTS and is_new(node, weight := node["weight"]):
-                size = weight.nbytes + node["bias"].nbytes * bool(node["bias"].any())
+                size = weight.nbytes + (node["bias"].nbytes if node["bias"].any() else 0)
                 zeros = weight.size - int(np.count_nonzero(weight))
                 self.layers[node.layer] += Tally(weights=weight.size, zero_weights=zeros, footprint=size)
             elif node.op == "const" and node.size > 1 and node["value"].any() and is_new(node, node["value"]):

@@ -8,7 +8,7 @@ from ndtc.codegen import generate
 from ndtc.container import Compiled
 from ndtc.machine.deadline import ALLOWANCE, is_on_time
 from ndtc.spinnaker2.chip import CHIP, CORE, REGION_BYTES
-from ndtc.spinnaker2.image import WEIGHTS_ADDRESS, Image, link_script
+from ndtc.spinnaker2.image import LINK_SCRIPT, WEIGHTS_ADDRESS, Image
 from ndtc.spinnaker2.manifest import MANIFEST, chip_files
 from ndtc.spinnaker2.placement import Placement, place
 from ndtc.spinnaker2.stock import stock_files
@@ -79,7 +79,7 @@ def _custom_model(image: Image) -> dict[str, bytes | str]:
     }
     files |= {
         "custom_model/ndtc_decoder/CMakeLists.txt": build,
-        "custom_model/ndtc_decoder/pe.ld": link_script(),
+        "custom_model/ndtc_decoder/pe.ld": LINK_SCRIPT,
     }
     scripts = firmware_sources("spinnaker2/run_decoder.py", "spinnaker2/vendor.py")
     return files | {f"custom_model/{name}": text for name, text in scripts.items()}

@@ -24,15 +24,12 @@ QUEUE_PACKETS = 256
 # Handlers run on top of the idle loop's frame and the core's own.
 INTERRUPT_STACK_BYTES = 256
 ENTRIES = ("ndtc_start", "ndtc_on_tick", "ndtc_on_start")
+LINK_SCRIPT = hardware_text("spinnaker2.ld")
 SUPPORT_FILES = ("mcu/mcu.h", "spinnaker2/chip.h", "spinnaker2/links.h")
 
 
 def aligned(size: int) -> int:
     return math.ceil(size / 16) * 16
-
-
-def link_script() -> str:
-    return hardware_text("spinnaker2.ld")
 
 
 def input_stride(library: Library) -> int:
@@ -69,7 +66,7 @@ class Image:
             "keys": self.keys.nbytes,
             "status": 16,
             "state": math.ceil(self.program.address("ndtc_state_bytes") / 4) * 4,
-            "queue": (4 + 8 * QUEUE_PACKETS) * bool(self.part.receives),
+            "queue": 4 + 8 * QUEUE_PACKETS if self.part.receives else 0,
             "inputs": rows * input_stride(library) * np.dtype(library.input_dtype).itemsize,
             "outputs": rows * library.outputs * 4,
         }
@@ -114,7 +111,7 @@ def build_image(part: Part, senders: Mapping[int, int], cc: str | None = None) -
         part.graph, CORE, "part", 0 if part.receives or part.graph.sends else SMALL_TABLE_BYTES
     )
     sources = pe_sources(part, library, senders)
-    keep = [*ENTRIES, *["ndtc_on_packets"] * bool(part.receives)]
+    keep = (*ENTRIES, "ndtc_on_packets") if part.receives else ENTRIES
     symbols = dict.fromkeys(("ndtc_loaded", "ndtc_weights"), WEIGHTS_ADDRESS)
-    elf = link_program(sources, CORE, keep, script=link_script(), symbols=symbols, cc=cc)
+    elf = link_program(sources, CORE, keep, script=LINK_SCRIPT, symbols=symbols, cc=cc)
     return Image(part, library, sources, elf, read_elf(elf))

@@ -71,7 +71,7 @@ def chip_files(compiled: Compiled, images: list[Image]) -> dict[str, bytes]:
                 "mem": f"{stem}.mem",
                 "load": [{"file": file, "address": address} for file, (address, _) in loads.items()],
                 "regions": regions,
-                "read_back": ["status", "state", *["outputs"] * bool(part.outputs)],
+                "read_back": ["status", "state", "outputs"] if part.outputs else ["status", "state"],
                 "inputs": [int(part.inputs.start), int(part.inputs.stop)],
                 "outputs": [part.outputs.start, part.outputs.stop],
                 "layers": list(dict.fromkeys(stage.layer for stage in image.library.stages if stage.layer)),

@@ -48,7 +48,7 @@ class EmulatedPE:
         quad = seat.x << 3 | seat.y
         registers = Region(QUAD_REGISTERS + quad * QUAD_STRIDE, 0x400)
         self._start_mask = registers.origin + IRQ_FT + 4 * seat.pe
-        regions = [Region(0, CHIP.code_bytes, False), data, SYSTEM_CONTROL, registers]
+        regions = [Region(0, CHIP.code_bytes, writable=False), data, SYSTEM_CONTROL, registers]
         self.name, self.machine = name, Machine(program, CORE, regions, self._vectors[0], data.origin)
         self.period = 0  # of the timer, in cycles
         self._outbox = np.empty((MOST_PACKETS, 3), np.uint32)

@@ -3,10 +3,8 @@
 import io
 import math
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from elftools.elf.elffile import ELFFile
 from intelhex import IntelHex
 from msgspec.structs import replace
 
@@ -16,7 +14,7 @@ from ndtc.backends.mcu.deployment import BoardDeployment, describe_time
 from ndtc.backends.mcu.emulated import EmulatedRunner
 from ndtc.backends.mcu.serial_runner import SerialRunner
 from ndtc.backends.runner import Runner
-from ndtc.build.image import STATE_SYMBOL
+from ndtc.build.image import Image
 from ndtc.container import Compiled
 from ndtc.emulator import Unbounded
 from ndtc.machine.board import Board, load_board
@@ -57,7 +55,7 @@ class Mcu(Backend):
             trace,
             runner.library.stages,
             board.clock_hz,
-            memory=_memory(runner, board),
+            memory=_memory(runner.image, board),
             on_board=on_board,
         )
         try:
@@ -104,12 +102,8 @@ def _with_room(board: Board) -> Board:
     return replace(board, flash=grown(board.flash, board.ram), ram=grown(board.ram, board.flash))
 
 
-def _memory(runner: EmulatedRunner, board: Board) -> dict[str, object]:
-    image = runner.image
-    with image.elf.open("rb") as file:
-        elf: Any = ELFFile(file)
-        code = elf.get_section_by_name(".text")["sh_size"]
-        state = elf.get_section_by_name(".symtab").get_symbol_by_name(STATE_SYMBOL)[0]["st_size"]
+def _memory(image: Image, board: Board) -> dict[str, object]:
+    code, state = image.code, image.state
     return {
         "flash": image.flash,
         "ram": image.ram,

@@ -93,7 +93,7 @@ def predict_stock(decoder: Compiled, data: RecordingLike) -> Prediction:
     with progress("Predicting", (len(RULES) + 1) * len(counts)) as advance:
         for label, rules in [*((rule, [rule]) for rule in RULES), ("all", list(RULES))]:
             network = exact.with_layers(_rounded) if "weights" in rules else exact
-            late = network.latency * ("delay" in rules)
+            late = network.latency if "delay" in rules else 0
             spikes, voltages = simulate(network, np.pad(counts, ((0, late), (0, 0))), rules, advance)
             outputs = (voltages if network.output.analogue else spikes)[late:]
             effects[label] = closeness(expected, outputs)
