@@ -75,3 +75,13 @@ def test_steps_and_blocks_equal_one_run(seed):
     interpreter = Interpreter(quantized)
     pieces = [*(interpreter.step(row)[None] for row in inputs[:9]), interpreter.run(inputs[9:50])]
     assert np.concatenate([*pieces, interpreter.run(inputs[50:])]).tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_lanes_give_the_bits_of_separate_runs(seed):
+    quantized, inputs = lowered_at_random(seed)
+    recordings = [inputs, inputs[::-1], np.roll(inputs, 7, axis=0)]
+    interpreter, halves = Interpreter(quantized, 3), np.array_split(np.stack(recordings, axis=1), 2)
+    together = np.concatenate([interpreter.run(half) for half in halves])
+    for lane, recording in enumerate(recordings):
+        assert together[:, lane].tobytes() == Interpreter(quantized).run(recording).tobytes()

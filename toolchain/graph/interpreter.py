@@ -20,10 +20,14 @@ def saturate_counts(counts: Array) -> Array:
 
 
 class Interpreter:
-    """A graph and its state. Only what lies on a feedback loop is computed a step at a time."""
+    """A graph and its state. Only what lies on a feedback loop is computed a step at a time.
 
-    def __init__(self, graph: Graph) -> None:
+    With `lanes`, that many recordings run side by side, as time by lanes by size, and share each step's cost.
+    """
+
+    def __init__(self, graph: Graph, lanes: int | None = None) -> None:
         self.graph = graph
+        self._lanes = (lanes,) if lanes else ()
         self._constants = {node: node["value"] for node in graph.nodes if node.op == "const"}
         self._evaluators: dict[Node, Evaluator] = {
             node: self._window_sum(node) if node.op == "window_sum" else evaluator(node)
@@ -31,7 +35,7 @@ class Interpreter:
             if node.inputs
         }
         self._schedule = feedback_groups(graph)
-        self._block_steps = max(1, BLOCK_VALUES // sum(node.size for node in graph.nodes))
+        self._block_steps = max(1, BLOCK_VALUES // sum(node.size for node in graph.nodes) // (lanes or 1))
         self.reset()
 
     def reset(self) -> None:
@@ -39,16 +43,19 @@ class Interpreter:
         self._past: Values = {}
         for node in self.graph.nodes:
             if node.op == "state":
-                self._past[node] = node["initial"][None]
+                self._past[node] = np.broadcast_to(node["initial"], self._shape(1, node))
             elif node.op in ("delay", "window_sum"):
-                self._past[node] = np.zeros((node["steps"], node.size), node.dtype)
+                self._past[node] = np.zeros(self._shape(node["steps"], node), node.dtype)
+
+    def _shape(self, steps: int, node: Node) -> tuple[int, ...]:
+        return (steps, *self._lanes, node.size)
 
     def step(self, row: Array) -> Array:
         return self.run(np.asarray(row)[None])[0]
 
     def run(self, inputs: Array, advance: Callable[[float], None] | None = None) -> Array:
         """The outputs, time by size. State carries over from the call before."""
-        outputs = np.empty((len(inputs), self.graph.output.size), self.graph.output.dtype)
+        outputs = np.empty(self._shape(len(inputs), self.graph.output), self.graph.output.dtype)
         start = 0
         for values in self.blocks(inputs):
             block = values[self.graph.output]
@@ -69,19 +76,21 @@ class Interpreter:
             with np.errstate(all="ignore"):
                 for group in self._schedule:
                     self._evaluate(group, values, len(block))
-            yield {node: np.broadcast_to(value, (len(block), node.size)) for node, value in values.items()}
+            yield {
+                node: np.broadcast_to(value, self._shape(len(block), node)) for node, value in values.items()
+            }
 
     def _evaluate(self, group: list[Node], values: Values, steps: int) -> None:
         node = group[0]
         if len(group) > 1 or self.graph.updates.get(node) is node:
             self._evaluate_loop(group, values, steps)
         elif node in self.graph.updates:
-            taken_in = np.broadcast_to(values[self.graph.updates[node]], (steps, node.size))
+            taken_in = np.broadcast_to(values[self.graph.updates[node]], self._shape(steps, node))
             values[node], self._past[node] = np.split(np.concatenate([self._past[node], taken_in]), [steps])
         elif node.inputs:
             operands = [values[source] for source in node.inputs]
             if all(operand.ndim == 1 for operand in operands):
-                operands[0] = np.broadcast_to(operands[0], (steps, operands[0].size))
+                operands[0] = np.broadcast_to(operands[0], self._shape(steps, node.inputs[0]))
             values[node] = self._evaluators[node](*operands)
 
     def _evaluate_loop(self, group: list[Node], values: Values, steps: int) -> None:
@@ -116,7 +125,7 @@ class Interpreter:
     def _window_sum(self, node: Node) -> Evaluator:
         def window_sum(x: Array) -> Array:
             length = node["steps"]
-            history = np.concatenate([self._past[node], np.atleast_2d(x)])
+            history = np.concatenate([self._past[node], x.reshape(self._shape(-1, node))])
             self._past[node] = history[-length:]
             totals = np.cumsum(history, axis=0, dtype=np.float64)
             return (totals[length:] - totals[:-length]).astype(np.float32).reshape(x.shape)

@@ -11,6 +11,7 @@ from ndtc.graph.ir import Node
 Array = np.ndarray
 Evaluator = Callable[..., Array]
 ONE = np.float32(1)
+PATCH_VALUES = 100_000  # a convolution gathers about this many inputs at a time
 
 
 def _erf(x: Array) -> Array:
@@ -130,12 +131,17 @@ def _conv(node: Node) -> Evaluator:
         _product(node, *pair) for pair in zip(weights, np.split(node["bias"], len(patches)), strict=True)
     ]
 
-    def one_step(x: Array) -> Array:
-        padded = np.append(x, x.dtype.type(0))
-        maps = [product(padded[patch]).T for product, patch in zip(products, patches, strict=True)]
-        return np.concatenate(maps).ravel()
+    def of_rows(x: Array) -> Array:
+        padded = np.pad(x, ((0, 0), (0, 1)))
+        maps = [product(padded[:, patch]) for product, patch in zip(products, patches, strict=True)]
+        return np.concatenate(maps, axis=2).transpose(0, 2, 1).reshape(len(x), -1)
 
-    return lambda x: one_step(x) if x.ndim == 1 else np.stack([one_step(row) for row in x])
+    def conv(x: Array) -> Array:
+        rows, most = x.reshape(-1, x.shape[-1]), max(1, PATCH_VALUES // patches.size)
+        results = [of_rows(rows[start : start + most]) for start in range(0, len(rows), most)]
+        return np.concatenate(results).reshape(*x.shape[:-1], -1)
+
+    return conv
 
 
 def _reduce(node: Node) -> Evaluator:
