@@ -9,6 +9,7 @@ import pytest
 from ndtc.backends.mcu.emulated import FirmwareRunner
 from ndtc.build import cross
 from ndtc.codegen import generate, products
+from ndtc.codegen.thumb.events import spikes_in_16_bits
 from ndtc.graph import Builder, Interpreter
 from ndtc.graph.bounds import Interval, product_bounds, whole_numbers
 from ndtc.graph.spec import check_quantized
@@ -102,6 +103,22 @@ def test_each_kernel_gives_the_interpreters_bits_within_the_worst_case(layer, mo
     wanted += {"8-bit on graded": ["events, int8 in pairs"]}.get(layer, [])
     wanted += ["events, packed", "events, spikes in"] * (LAYERS[layer][0] < 32767 and "graded" not in layer)
     assert [kind for kind in wanted if not any(kernel.startswith(kind) for kernel in used)] == []
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(("rest", "packed"), [(3510, 8), (3511, 7), (8191, 4)])
+def test_a_pass_packs_as_many_spikes_as_a_rows_largest_weights_allow(sign, rest, packed):
+    b = Builder()
+    x, weight = b.input(40, "int32"), np.full((16, 40), sign * rest, np.int16)
+    weight[:, 0] = sign * 8191
+    attrs = {"bias": np.zeros(16, np.int32), "shift": 0, "scale": np.ones(16), "compact": False}
+    sums = b.node("linear", [x], 16, "int32", weight=weight, density=0.3, ones=1.0, **attrs)
+    graph = b.graph(x, b.apply("to_float", sums))
+    firmware = FirmwareRunner(generate(graph, "cortex-m4"), load_board("cortex-m4"))
+    inputs = np.tri(40, dtype=np.uint8)
+    assert spikes_in_16_bits(weight) == packed
+    assert any("packed" in stage.kernel for stage in firmware.library.stages)
+    assert firmware.run(inputs).outputs.tobytes() == Interpreter(graph).run(inputs).tobytes()
 
 
 def float_layers(rng):

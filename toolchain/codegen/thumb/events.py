@@ -108,12 +108,18 @@ class _Events:
         return lines + [f"NDTC_NARROW({call.results}, sums, {site.outputs}, {site.shift})"] * full.wide
 
 
+def spikes_in_16_bits(weight: np.ndarray) -> int:
+    """How many spikes a pass can add up. Each comes from another input, so meets another weight of a row."""
+    rows = np.sort(np.pad(weight.astype(np.int32), ((0, 0), (0, MOST_SPIKES))))
+    ends = np.concatenate([-rows[:, :MOST_SPIKES], rows[:, ::-1][:, :MOST_SPIKES]])
+    return int(np.count_nonzero(ends.cumsum(axis=1).max(axis=0) <= 32767))
+
+
 def event_kernels(site: Site) -> Iterator[Kernel]:
     weight, counts, binary = site.node["weight"], site.x_type == "uint8_t", site.x_range.within(0, 1)
     if site.inputs > MOST_INPUTS or 2 * site.outputs > MOST_COLUMN_BYTES:
         return
-    # So many spikes add up within 16 bits.
-    packed = min(MOST_SPIKES, 32767 // max(1, int(weight.max()), -int(weight.min())))
+    packed = spikes_in_16_bits(weight)
     kinds = [(MOST_GRADED, False), *[(packed, True)] * (counts and packed >= MOST_GRADED and not site.shift)]
     # Each four sums lend their first two words to their halves.
     fits_halves = (
