@@ -6,6 +6,8 @@ import numpy as np
 
 # An output that varies by less than this share of its size is judged against its size.
 STEADY = 1e-3
+# Other data than the calibration's may lose this many times what export was allowed to.
+LEEWAY = 5
 
 
 @dataclass(frozen=True)
@@ -26,10 +28,15 @@ def agreement(expected: np.ndarray, actual: np.ndarray, spikes: bool) -> Agreeme
     return Agreement(float(r2_by_output(expected, actual).min()), "R²", informative)
 
 
-def r2_by_output(expected: np.ndarray, actual: np.ndarray) -> np.ndarray:
-    expected, actual = np.asarray(expected, np.float64), np.asarray(actual, np.float64)
+def spread(expected: np.ndarray) -> np.ndarray:
+    """The variance that each output's error is set against."""
+    expected = np.asarray(expected, np.float64)
     variance = np.maximum(expected.var(axis=0), STEADY**2 * np.square(expected).mean(axis=0))
     # An output that stays at or near zero is judged against the others.
-    variance = np.maximum(variance, max(STEADY**2 * variance.max(), np.finfo(float).tiny))
+    return np.maximum(variance, max(STEADY**2 * variance.max(), np.finfo(float).tiny))
+
+
+def r2_by_output(expected: np.ndarray, actual: np.ndarray) -> np.ndarray:
+    expected, actual = np.asarray(expected, np.float64), np.asarray(actual, np.float64)
     with np.errstate(over="ignore"):
-        return np.maximum(1 - np.square(expected - actual).mean(axis=0) / variance, -1e9)
+        return np.maximum(1 - np.square(expected - actual).mean(axis=0) / spread(expected), -1e9)

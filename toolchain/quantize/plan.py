@@ -34,3 +34,12 @@ class Plan:
     precision: Mapping[str, Precision]  # by layer
     arithmetic: Arithmetic
     compact: bool  # spend cycles to save flash
+
+    def __hash__(self) -> int:
+        return hash((frozenset(self.precision.items()), self.arithmetic, self.compact))
+
+    def at_least(self, other: "Plan") -> "Plan":
+        """The wider of the two plans' choices, layer by layer."""
+        precision = {name: max(own, other.precision[name]) for name, own in self.precision.items()}
+        arithmetic = max(self.arithmetic, other.arithmetic, key=list(Arithmetic).index)
+        return Plan(precision, arithmetic, self.compact)

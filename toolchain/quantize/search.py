@@ -1,19 +1,22 @@
 """Widening layers until the quantized graph agrees with the float model, then narrowing what can be."""
 
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
 from ndtc.graph import Graph, Interpreter, Node
 from ndtc.graph.bounds import whole_numbers
+from ndtc.graph.ir import ordered
 from ndtc.graph.spec import check_quantized
 from ndtc.passes.patterns import PRODUCTS
-from ndtc.quantize.agreement import Agreement, agreement
+from ndtc.quantize.agreement import LEEWAY, Agreement, agreement
 from ndtc.quantize.curves import CURVES
 from ndtc.quantize.filters import proved_bounds
+from ndtc.quantize.forecast import SPIKING_STEPS, Bracket, Forecast, thresholds
 from ndtc.quantize.lowering import Lowering
 from ndtc.quantize.plan import Arithmetic, Plan, Precision
 from ndtc.quantize.products import LARGEST_EXACT_INPUT
@@ -35,8 +38,12 @@ MOST_NARROWING_TRIALS = 16
 @dataclass(frozen=True)
 class Quantized:
     graph: Graph
-    arithmetic: Arithmetic
+    plan: Plan
     agreement: Agreement
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        return self.plan.arithmetic
 
     @property
     def precision(self) -> dict[str, str]:
@@ -61,7 +68,8 @@ class _Search:
         compact: bool,
         advance: Callable[[float], None],
     ) -> None:
-        self.folded, self.compact, self.advance = folded, compact, advance
+        self.reference, self.folded, self.inputs = reference, folded, inputs
+        self.compact, self.advance = compact, advance
         counts = inputs.dtype.kind == "u"
         self.known, self.whole = proved_bounds(folded, counts), whole_numbers(folded, counts)
         self.spikes = folded.output in self.whole and self.known[folded.output].within(0, 1)
@@ -84,6 +92,7 @@ class _Search:
         if not np.isfinite(self.expected).all() or not np.isfinite(self.trial_expected).all():
             raise NdtcError("the float model gives NaN or infinity on the calibration data")
         self.options = {layer.layer: self._options(layer) for layer in self.layers}
+        self.all_float = self.plan(Precision.FLOAT32, Arithmetic.PRECISE)
 
     def _options(self, layer: Node) -> list[Precision]:
         """The precisions that are worth trying for a layer, cheapest first."""
@@ -123,7 +132,7 @@ class _Search:
         rungs = [(least, kind) for kind in kinds for least in Precision if least is not Precision.FLOAT32]
         if self.compact:
             rungs.sort(key=lambda rung: rung[0] is not Precision.INT8)
-        plans = [self.plan(*rung) for rung in [*rungs, (Precision.FLOAT32, Arithmetic.PRECISE)]]
+        plans = [*(self.plan(*rung) for rung in rungs), self.all_float]
         return (plan for index, plan in enumerate(plans) if plan not in plans[:index])
 
     def lowered(self, plan: Plan) -> Graph:
@@ -148,34 +157,75 @@ class _Search:
             actual[part] = interpreter.run(self.confirmation[part], self.advance)
             if (found := self._judged(actual)).value < aim:
                 break
-        return Quantized(graph, plan.arithmetic, found)
+        return Quantized(graph, plan, found)
 
-    def narrowed(self, plan: Plan, aim: float) -> list[Plan]:
-        """`plan`, then ever cheaper plans that pass the trial, largest layer first."""
+    def narrowed(self, plan: Plan, passes: Callable[[Plan], bool], floor: Plan | None = None) -> list[Plan]:
+        """`plan`, then ever cheaper plans that pass, largest layer first."""
         plans, trials = [plan], 0
         for name, options in self.options.items():
-            for option in options[: options.index(plan.precision[name])]:
+            first = options.index(floor.precision[name]) if floor else 0
+            for option in options[first : options.index(plan.precision[name])]:
                 candidate = replace(plan, precision={**plans[-1].precision, name: option})
                 trials += 1
-                if trials <= MOST_NARROWING_TRIALS and self.tried(candidate) >= aim:
+                if trials <= MOST_NARROWING_TRIALS and passes(candidate):
                     plans.append(candidate)
                     break
         return plans
 
     def cheapest(self, tolerance: float) -> Quantized:
+        """On the calibration data as it is."""
         aim = 1 - SHARE_OF_TOLERANCE * (1 - tolerance)
-        widest = cache(lambda: self.confirmed(self.plan(Precision.FLOAT32, Arithmetic.PRECISE)))
+
+        def passes(plan: Plan) -> bool:
+            return self.tried(plan) >= aim
+
         # Data on which the output never changes cannot show what a narrower layer loses.
-        for plan in self.ladder() if np.ptp(self.expected, axis=0).any() else ():
-            if self.tried(plan) < aim:
-                continue
-            for candidate in reversed(self.narrowed(plan, aim)):
+        for plan in filter(passes, self.ladder() if np.ptp(self.expected, axis=0).any() else ()):
+            for candidate in reversed(self.narrowed(plan, passes)):
                 if (result := self.confirmed(candidate, aim)).agreement.value >= aim:
                     return result
             # Errors grew over the longer run. If they do so in float32 too, no plan will help.
-            if widest().agreement.value < tolerance:
+            if self.widest.agreement.value < tolerance:
                 break
-        return widest()
+        return self.widest
+
+    @cached_property
+    def widest(self) -> Quantized:
+        return self.confirmed(self.all_float)
+
+    def lasting(self, cheapest: Quantized, tolerance: float) -> tuple[Quantized, Bracket]:
+        """`cheapest`, widened until the forecast for fresh data meets the tolerance too."""
+        jumps = thresholds(self.folded)
+        before_jumps = {node.layer for node in ordered(jumps, self.folded.sources) if node.op in PRODUCTS}
+        forecast = Forecast(
+            self.reference, self.inputs, self.expected, self.spikes, bool(jumps), self.advance
+        )
+
+        @cache
+        def bracket(plan: Plan) -> Bracket:
+            may_slip = plan.arithmetic is not Arithmetic.PRECISE or any(
+                plan.precision[name] is not Precision.FLOAT32 for name in before_jumps
+            )
+            aim = -math.inf if plan == self.all_float else tolerance
+            return forecast.bracket(self.lowered(plan), may_slip, aim)
+
+        def passes(plan: Plan) -> bool:
+            return bracket(plan).low >= tolerance
+
+        if passes(cheapest.plan):
+            return cheapest, bracket(cheapest.plan)
+        for plan in filter(passes, (rung.at_least(cheapest.plan) for rung in self.ladder())):
+            for candidate in reversed(self.narrowed(plan, passes, cheapest.plan)):
+                if (result := self.confirmed(candidate, tolerance)).agreement.value >= tolerance:
+                    return result, bracket(candidate)
+        return self.widest, bracket(self.all_float)
+
+
+def _shortfall(found: Agreement, tolerance: float) -> str:
+    return (
+        f"even in float32 the decoder agrees with the model only to {found.measure} "
+        f"{found.value:.6f}, short of {tolerance}, as the model magnifies rounding errors"
+    )
 
 
 def quantize(
@@ -189,13 +239,19 @@ def quantize(
     usual_steps = (
         len(inputs) + 2 * min(len(inputs), CONFIRMATION_STEPS) + 6 * min(len(inputs) // 3, TRIAL_STEPS)
     )
-    with progress("Quantizing", usual_steps) as advance:
-        result = _Search(reference, folded, inputs, compact, advance).cheapest(tolerance)
+    with progress("Quantizing", usual_steps + 3 * SPIKING_STEPS) as advance:
+        search = _Search(reference, folded, inputs, compact, advance)
+        result = search.cheapest(tolerance)
+        refused = result.agreement.value < tolerance
+        if result.agreement.informative and not refused:
+            result, fresh = search.lasting(result, tolerance)
+            value = min(result.agreement.value, fresh.low)
+            result = replace(result, agreement=replace(result.agreement, value=value))
+            # A rare slip in float32 is one that the model's own framework makes as often.
+            refused = 1 - fresh.high > LEEWAY * (1 - tolerance)
+    if refused:
+        raise NdtcError(f"{_shortfall(result.agreement, tolerance)}; pass a lower --tolerance to accept that")
     if result.agreement.value < tolerance:
-        raise NdtcError(
-            f"even in float32 the decoder agrees with the model only to {result.agreement.measure} "
-            f"{result.agreement.value:.6f}, short of {tolerance}, as the model magnifies rounding errors; "
-            "pass a lower --tolerance to accept that"
-        )
+        warnings.warn(f"on an unlucky recording, {_shortfall(result.agreement, tolerance)}", stacklevel=2)
     check_quantized(result.graph)
     return result
