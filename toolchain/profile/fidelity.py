@@ -5,11 +5,9 @@ from typing import Any
 import numpy as np
 
 from ndtc.container import Compiled
-from ndtc.quantize.agreement import agreement
+from ndtc.quantize.agreement import LEEWAY, agreement
 from ndtc.quantize.closeness import closeness
 
-# Other data than the calibration's may lose this many times what export was allowed to.
-LEEWAY = 5
 DEFAULT_TOLERANCE = 0.999
 
 
