@@ -21,7 +21,8 @@ from ndtc.quantize.float_functions import LARGEST_FINITE
 SMOOTH_BINS, SPIKING_BINS = 16_000, 200_000
 SMOOTH_STEPS, SPIKING_STEPS = 500, 1_000  # in one copy
 # A large model gets fewer bins, by the values that a run computes and the bytes that the copies hold.
-MOST_WORK, MOST_BYTES, MACS_A_VALUE = 1.5e9, 2**27, 16
+MOST_WORK, MOST_BYTES = 1.5e9, 2**27
+MACS_A_VALUE = {"linear": 16, "conv": 2}
 FEWEST_LANES, FEWEST_STEPS = 8, 64
 FORECAST_BINS = 20_000  # how long the fresh recording is taken to be
 STANDARD_ERRORS = 3  # of the mean of `SPIKING_BINS`, which is about the scatter of one such recording
@@ -48,8 +49,9 @@ def thresholds(graph: Graph) -> list[Node]:
 
 
 def _affordable_bins(graph: Graph, inputs: np.ndarray) -> int:
-    macs = sum(node.size * node["weight"][0].size for node in graph.nodes if node.op in PRODUCTS)
-    work = sum(node.size for node in graph.nodes) + macs / MACS_A_VALUE
+    products = (node for node in graph.nodes if node.op in PRODUCTS)
+    work = sum(node.size * node["weight"][0].size / MACS_A_VALUE[node.op] for node in products)
+    work += sum(node.size for node in graph.nodes)
     return int(min(MOST_WORK / work, MOST_BYTES / (inputs[0].nbytes + 4 * graph.output.size)))
 
 
@@ -121,6 +123,8 @@ class Forecast:
         """With `may_slip`, one slip is added to those seen. It stops once `aim` is out of reach."""
         interpreter, steps = Interpreter(graph, self.lanes), len(self.copies)
         unseen = self.slip / (steps * self.lanes) if may_slip else 0
+        if (best := max(0.0, 1 - float(np.max(self.growth * unseen)))) < aim:
+            return Bracket(best, 1.0)
         losses, stride = np.zeros(self.scales.shape), -(-steps // PARTS)
         for start in range(0, steps, stride):
             part = slice(start, start + stride)
