@@ -56,6 +56,7 @@ def test_copies_keep_the_kind_of_data():
     assert 100 <= copies.min() < copies.max() < 102
 
 
+@pytest.mark.filterwarnings("ignore:on a long recording")
 @pytest.mark.parametrize("bins", [30, 1000])
 @pytest.mark.parametrize(("decay", "spikes"), [(0.9, False), (0.99, True), (1.0, False)])
 def test_the_figure_holds_on_a_long_recording_at_another_rate(bins, decay, spikes):
@@ -74,6 +75,13 @@ def test_a_few_spikes_vouch_for_nothing():
     rare, busy = (spiking(0.5, threshold=threshold, spikes=True) for threshold in (3.0, 0.5))
     assert forecast(rare, counts(500), True).bracket(rare, may_slip=True).low < 0.999
     assert forecast(busy, counts(500), True).bracket(busy, may_slip=True).low > 0.9999
+
+
+def test_a_net_too_large_to_run_for_long_is_not_taken_for_exact(monkeypatch):
+    monkeypatch.setattr("ndtc.quantize.forecast.MOST_WORK", 1e6)
+    with pytest.warns(UserWarning, match="on a long recording"):
+        result = quantized(spiking(1.0), counts(30))
+    assert set(result.precision.values()) == {"float32"} and 0 < result.agreement.value < 0.999
 
 
 def test_a_chaotic_net_is_refused_though_its_calibration_is_too_short_to_show_it():

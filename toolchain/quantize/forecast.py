@@ -120,10 +120,17 @@ class Forecast:
         return (np.maximum(slip, np.mean(1 / self.scales)) if self.spikes else slip), growth
 
     def bracket(self, graph: Graph, may_slip: bool, aim: float = -math.inf) -> Bracket:
-        """With `may_slip`, one slip is added to those seen. It stops once `aim` is out of reach."""
+        """It stops once `aim` is out of reach.
+
+        One slip is added to those seen with `may_slip`, or if the copies are too few to show float32's.
+        """
         interpreter, steps = Interpreter(graph, self.lanes), len(self.copies)
-        unseen = self.slip / (steps * self.lanes) if may_slip else 0
-        if (best := max(0.0, 1 - float(np.max(self.growth * unseen)))) < aim:
+        bins = steps * self.lanes
+        # However long it lasts, one slip costs no more a bin than it does in its own copy.
+        unseen = (
+            np.minimum(self.growth, self.lanes) * self.slip / bins if may_slip or bins < FORECAST_BINS else 0
+        )
+        if (best := max(0.0, 1 - float(np.max(unseen)))) < aim:
             return Bracket(best, 1.0)
         losses, stride = np.zeros(self.scales.shape), -(-steps // PARTS)
         for start in range(0, steps, stride):
@@ -131,8 +138,8 @@ class Forecast:
             losses += self._losses(interpreter.run(self.copies[part], self.advance), part)
             means = losses / min(steps, start + stride)
             mean, margin = means.mean(axis=0), STANDARD_ERRORS * means.std(axis=0) / math.sqrt(self.lanes - 1)
-            most, least = self.growth * (mean + margin + unseen), np.maximum(mean - margin, 0)
-            certain = self.growth * (losses.mean(axis=0) / steps + unseen)
+            most, least = self.growth * (mean + margin) + unseen, np.maximum(mean - margin, 0)
+            certain = self.growth * losses.mean(axis=0) / steps + unseen
             if 1 - np.maximum(certain, least).max() < aim:
                 break
         return Bracket(max(0.0, 1 - float(most.max())), 1 - float(least.max()))

@@ -252,6 +252,8 @@ def quantize(
     if refused:
         raise NdtcError(f"{_shortfall(result.agreement, tolerance)}; pass a lower --tolerance to accept that")
     if result.agreement.value < tolerance:
-        warnings.warn(f"on an unlucky recording, {_shortfall(result.agreement, tolerance)}", stacklevel=2)
+        warnings.warn(
+            f"on a long recording, it may be that {_shortfall(result.agreement, tolerance)}", stacklevel=2
+        )
     check_quantized(result.graph)
     return result
