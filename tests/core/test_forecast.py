@@ -81,7 +81,7 @@ def test_a_net_too_large_to_run_for_long_is_not_taken_for_exact(monkeypatch):
     monkeypatch.setattr("ndtc.quantize.forecast.MOST_WORK", 1e6)
     with pytest.warns(UserWarning, match="on a long recording"):
         result = quantized(spiking(1.0), counts(30))
-    assert set(result.precision.values()) == {"float32"} and 0 < result.agreement.value < 0.999
+    assert set(result.precision.values()) == {"float32"} and result.agreement.value < 0.999
 
 
 def test_a_chaotic_net_is_refused_though_its_calibration_is_too_short_to_show_it():

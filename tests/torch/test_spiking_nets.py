@@ -6,5 +6,5 @@ from spiking_nets import LEAST_AGREEMENT, agreements
 @pytest.mark.parametrize("seed", [2, 12, 26])
 def test_fresh_data_bears_out_the_reported_agreement(seed):
     _, reported, fresh = agreements(seed)
-    assert reported >= 0.999
+    assert 0.999 <= reported < 1
     assert fresh >= max(LEAST_AGREEMENT, reported - 0.001)

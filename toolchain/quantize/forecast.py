@@ -79,6 +79,11 @@ class Forecast:
         self.scales = self._scales(outputs)
         self.slip, self.growth = self._disturbed(reference) if spiking else (0.0, 1.0)
 
+    @property
+    def one_slip(self) -> float:
+        """What one more would add to the copies' loss."""
+        return float(np.max(self.slip)) / (len(self.copies) * self.lanes)
+
     def _scales(self, outputs: np.ndarray) -> np.ndarray:
         """For each lane, what a bin's error is set against: its kind's variance or rate of spikes."""
 

@@ -207,7 +207,11 @@ class _Search:
                 plan.precision[name] is not Precision.FLOAT32 for name in before_jumps
             )
             aim = -math.inf if plan == self.all_float else tolerance
-            return forecast.bracket(self.lowered(plan), may_slip, aim)
+            found = forecast.bracket(self.lowered(plan), may_slip, aim)
+            if may_slip or found.low < tolerance:
+                return found
+            # Float32 slips too, if seldom. That lowers the figure, but nothing is wider, so it fails no plan.
+            return replace(found, low=max(tolerance, found.low - forecast.one_slip))
 
         def passes(plan: Plan) -> bool:
             return bracket(plan).low >= tolerance
