@@ -16,7 +16,7 @@ WEIGHTS_CHANGED, FLOATS_INEXACT = -1, -2
 # With each compiler, beside the sample.
 ALWAYS = (
     "sscdl m4 {} -fstack-protector-all",
-    "demo m33 {} -finstrument-functions",
+    "demo m33 {} -O0 -finstrument-functions",
     "odd sizes m7 {} -O2 -ffixed-r9",
     "odd sizes m4 {} -O2 -mno-unaligned-access",
     "floats m55 {} -O2",

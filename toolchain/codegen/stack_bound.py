@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from ndtc.graph import Graph
 
-# For saved registers and spills. Unoptimised code keeps every value in a slot of its own.
-FIXED_ALLOWANCE, OPERATION_ALLOWANCE = 512, 16
+# For saved registers and spills. Unoptimised code keeps every value in a slot of its own, and more so
+# around instrumentation.
+FIXED_ALLOWANCE, OPERATION_ALLOWANCE = 512, 40
 # For the frame of `step_events`, and for the compiler's own routines, such as those for floats.
 CALLS_ALLOWANCE = 128
 
