@@ -25,8 +25,9 @@ types: .venv/installed
 	  cd $$tree && "$(CURDIR)/$(BIN)/mypy" --config-file "$(CURDIR)/pyproject.toml" \
 	  --cache-dir "$(CURDIR)/.mypy_cache" ndtc; status=$$?; rm -rf $$tree; exit $$status
 
-.venv/installed: pyproject.toml
+.venv/installed: pyproject.toml tests/frameworks.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet $(TORCH)
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet --no-deps --requirement tests/frameworks.txt
 	touch $@

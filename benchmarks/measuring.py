@@ -12,7 +12,8 @@ from torch import nn
 from ndtc.backends.mcu.emulated import EmulatedRunner
 from ndtc.container import Compiled
 from ndtc.emulator import Machine, read_elf
-from ndtc.frontends.pytorch import capture
+from ndtc.frontends.convention import Options
+from ndtc.frontends.pytorch import read_module
 from ndtc.graph import Graph
 from ndtc.graph.interpreter import Interpreter
 from ndtc.metrics import r2
@@ -64,7 +65,8 @@ def measure_ours(decoder: Compiled, inputs: np.ndarray) -> OurResult:
 
 def peer_graph(network: nn.Module, inputs: np.ndarray) -> Graph:
     """The float network with its batch norms and scales folded, as anyone would hand it to a compiler."""
-    return tidy(fold_affine(tidy(replace(capture(network, inputs[:PEER_STEPS]), activations=()))))
+    graph = read_module(network, Options(), {}, inputs[:PEER_STEPS]).graph
+    return tidy(fold_affine(tidy(replace(graph, activations=()))))
 
 
 def measure_peers(graph: Graph, inputs: np.ndarray) -> dict[str, Result]:

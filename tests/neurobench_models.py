@@ -48,7 +48,7 @@ class ANN2D(nn.Module):
 
 def trained(name, data):
     """`snn2` or `ann2d` with its published weights, from the folder of test data."""
-    from ndtc.frontends.pytorch import load_weights
+    from ndtc.frontends.pytorch.loading import load_weights
 
     module = {"snn2": SNN2, "ann2d": ANN2D}[name]()
     load_weights(module, data / "neurobench" / CHECKPOINTS[name])

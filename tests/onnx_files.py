@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import torch
 
+from ndtc.frontends.convention import Options
 from ndtc.frontends.onnx import read_onnx
 from ndtc.graph import Interpreter
 
@@ -28,5 +29,9 @@ def written(path, text, opset=20, **weights):
     return path
 
 
+def graph_of(path, counts, **options):
+    return read_onnx(path, Options(**options), counts).graph
+
+
 def streamed(path, counts=COUNTS, **options):
-    return Interpreter(read_onnx(path, counts, **options)).run(counts)
+    return Interpreter(graph_of(path, counts, **options)).run(counts)

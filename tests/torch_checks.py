@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from ndtc.frontends.pytorch import capture
+from ndtc.frontends.convention import Options
+from ndtc.frontends.pytorch import read_module
 from ndtc.graph import Interpreter
 from ndtc.graph.spec import check
 
@@ -18,6 +19,10 @@ def counts(steps, seed, channels=CHANNELS):
 
 
 CALIB, UNSEEN = counts(200, 0), counts(150, 1)
+
+
+def capture(module, calib, **options):
+    return read_module(module, Options(**options), {}, calib).graph
 
 
 class Model(nn.Module):

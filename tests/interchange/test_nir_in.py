@@ -7,7 +7,7 @@ from nir_files import DT, Membrane, chain, full, lif, save, simulate_braille
 from torch.nn import functional
 
 from ndtc import NdtcError
-from ndtc.frontends.nir import read_nir
+from ndtc.frontends.nir import NirModel
 from ndtc.frontends.nir.layers import LAYERS
 from ndtc.frontends.nir.neurons import NEURONS
 from ndtc.graph import Interpreter, spec
@@ -18,7 +18,7 @@ def random(*shape, seed=0):
 
 
 def run(path, inputs, dt=None, reset=None):
-    return Interpreter(read_nir(path, dt, reset)[0]).run(inputs.reshape(len(inputs), -1))
+    return Interpreter(NirModel(path, dt, reset).read().graph).run(inputs.reshape(len(inputs), -1))
 
 
 @pytest.fixture
@@ -111,7 +111,7 @@ def test_each_value_has_its_own_delay(path):
         outputs.T, [np.pad(row, (n, 0))[:8] for row, n in zip(inputs.T, (3, 0, 1), strict=True)]
     )
     with pytest.raises(NdtcError, match=r"'n0' delays by 0.003 s; expected a whole number of steps"):
-        read_nir(path, 2e-3)
+        NirModel(path, 2e-3).read()
 
 
 @pytest.mark.parametrize("nested", [False, True])
@@ -167,12 +167,12 @@ def test_scalar_parameters_and_fields_that_older_releases_left_out(path):
 )
 def test_asks_for_just_what_the_result_depends_on(path, node, given, missing):
     with pytest.raises(NdtcError, match="does not say") as error:
-        read_nir(chain(path, 2, node), **given)
+        NirModel(chain(path, 2, node), **given).read()
     assert {flag for flag in ("--dt", "--reset") if flag in str(error.value)} == missing
 
 
 def test_metadata_stands_in_for_the_flags(path):
-    assert read_nir(chain(path, 2, lif(2), dt=np.float32(DT), reset="subtract"))[1] == DT
+    assert NirModel(chain(path, 2, lif(2), dt=np.float32(DT), reset="subtract")).bin_s == DT
 
 
 @pytest.mark.parametrize(
@@ -188,7 +188,7 @@ def test_metadata_stands_in_for_the_flags(path):
 )
 def test_a_faulty_node_is_named(path, layers, message):
     with pytest.raises(NdtcError, match=message):
-        read_nir(chain(path, 2, *layers), DT, "zero")
+        NirModel(chain(path, 2, *layers), DT, "zero").read()
 
 
 def replace(file, key, **dataset):
@@ -219,7 +219,7 @@ def test_hostile_files_are_refused(path, damage, message):
     with h5py.File(chain(path, 2, nir.Scale(full(2, 3))), "a") as file:
         damage(file)
     with pytest.raises(NdtcError, match=message):
-        read_nir(path)
+        NirModel(path).read()
 
 
 @pytest.mark.parametrize("share", [0, 0.01, 0.5, 0.99])
@@ -227,7 +227,7 @@ def test_a_truncated_file_is_refused(path, share):
     content = chain(path, 2, lif(2)).read_bytes()
     path.write_bytes(content[: int(len(content) * share)])
     with pytest.raises(NdtcError, match="damaged"):
-        read_nir(path, DT, "zero")
+        NirModel(path, DT, "zero").read()
 
 
 def test_the_braille_graph_matches_a_simulation_spike_for_spike(data):
@@ -242,7 +242,7 @@ def test_the_published_malformed_graph_gets_its_edge_named(data):
     with pytest.raises(
         NdtcError, match="subgraph 'lif1', the edge 'input' -> 'lif' names a missing node 'lif'"
     ):
-        read_nir(data / "nir/braille_noDelay_bias_zero_subgraph.nir")
+        NirModel(data / "nir/braille_noDelay_bias_zero_subgraph.nir").read()
 
 
 def test_seeded_corruption_gives_a_graph_or_one_line(path):
@@ -253,7 +253,7 @@ def test_seeded_corruption_gives_a_graph_or_one_line(path):
         damaged[rng.integers(len(content), size=6)] = rng.integers(256, size=6)
         path.write_bytes(damaged)
         try:
-            spec.check(read_nir(path, DT, "zero")[0])
+            spec.check(NirModel(path, DT, "zero").read().graph)
         except NdtcError as error:
             refusals.append(str(error))
     assert refusals and all(str(path) in line and "\n" not in line for line in refusals)

@@ -7,7 +7,7 @@ from nir_files import DT, Membrane
 
 from ndtc import NdtcError
 from ndtc.frontends import layers
-from ndtc.frontends.nir import read_nir
+from ndtc.frontends.nir import NirModel
 from ndtc.frontends.tensor import Space, apply, concat, linear
 from ndtc.graph import Builder, Interpreter
 from ndtc.interchange import nir_bytes, to_nir
@@ -37,7 +37,8 @@ def round_trip(graph, folder, inputs=INPUTS, dt=0.004):
     """The node types, once the file has been read back with no flags and has given the same outputs."""
     path = folder / "net.nir"
     path.write_bytes(nir_bytes(graph, dt))
-    back, step_s = read_nir(path)
+    network = NirModel(path)
+    back, step_s = network.read().graph, network.bin_s
     expected = Interpreter(graph).run(inputs)
     assert step_s == dt and expected.std() > 0
     np.testing.assert_allclose(Interpreter(back).run(inputs), expected, atol=2e-5 * abs(expected).max())
@@ -222,7 +223,7 @@ def test_a_made_up_step_is_not_read_back_as_a_bin_width(tmp_path):
     path = tmp_path / "net.nir"
     for dt, bin_s in ((None, None), (DT, 0.02), (None, 0.02)):
         path.write_bytes(nir_bytes(network(late_zero), dt, bin_s))
-        assert read_nir(path)[1] == bin_s
+        assert NirModel(path).bin_s == bin_s
         assert nir.read(path).metadata["dt"] == (dt or bin_s or DT)
 
 
@@ -233,7 +234,7 @@ def test_the_same_graph_gives_the_same_bytes():
 @pytest.mark.parametrize(("name", "dt"), [("braille_noDelay_bias_zero", DT), ("cnn_sinabs", 1)])
 def test_published_graphs_come_out_with_the_nodes_that_went_in(data, tmp_path, name, dt):
     path = data / f"nir/{name}.nir"
-    graph = read_nir(path, dt, "zero")[0]
+    graph = NirModel(path, dt, "zero").read().graph
     inputs = np.random.default_rng(0).random((40, graph.input.size)) < 0.2
     kinds = [type(node).__name__ for node in nir.read(path).nodes.values() if not isinstance(node, PORTS)]
     found = round_trip(graph, tmp_path, inputs, dt)

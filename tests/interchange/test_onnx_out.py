@@ -1,10 +1,11 @@
 import numpy as np
 import onnx
 import pytest
+from onnx_files import graph_of
 from onnx_stepping import run_onnx_steps
 
 from ndtc import NdtcError
-from ndtc.frontends.onnx import read_onnx, recorded_binning
+from ndtc.frontends.onnx.file import recorded_binning
 from ndtc.graph import Builder, Interpreter
 from ndtc.graph.operations import ELEMENTWISE, conv_output_shape
 from ndtc.interchange import onnx_bytes
@@ -119,7 +120,7 @@ def test_the_same_graph_gives_the_same_bytes(make):
 def test_our_float_file_reads_back_with_its_initial_state_and_binning(tmp_path):
     graph, path = float_graph(), tmp_path / "d.onnx"
     path.write_bytes(onnx_bytes(graph, 0.02, ["a", "é*/"]))
-    back = read_onnx(path, COUNTS)
+    back = graph_of(path, COUNTS)
     assert np.array_equal(Interpreter(back).run(COUNTS), Interpreter(graph).run(COUNTS))
     assert len(back.memories) == len(graph.memories)
     assert recorded_binning(path) == (0.02, ("a", "é*/"))
@@ -128,4 +129,4 @@ def test_our_float_file_reads_back_with_its_initial_state_and_binning(tmp_path):
 def test_our_quantized_file_points_to_the_float_one(tmp_path):
     (tmp_path / "q.onnx").write_bytes(onnx_bytes(quantized_graph()))
     with pytest.raises(NdtcError, match="float file"):
-        read_onnx(tmp_path / "q.onnx", COUNTS)
+        graph_of(tmp_path / "q.onnx", COUNTS)

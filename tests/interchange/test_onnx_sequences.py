@@ -2,12 +2,11 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from onnx_files import COUNTS, exported, streamed
+from onnx_files import COUNTS, exported, graph_of, streamed
 from torch import nn
 from torch.nn import functional
 
 from ndtc import NdtcError
-from ndtc.frontends.onnx import read_onnx
 from ndtc.graph import Interpreter
 
 SEQUENCE = torch.from_numpy(COUNTS)[None]
@@ -55,7 +54,7 @@ def test_single_steps_equal_one_run_of_the_sequence(path, kind, length, options)
         rnn=kind(6, 4, num_layers=2, batch_first=True),
     )
     exported(path, model, SEQUENCE[:, :length], **options)
-    graph = read_onnx(path, COUNTS)
+    graph = graph_of(path, COUNTS)
     np.testing.assert_allclose(Interpreter(graph).run(COUNTS), model(SEQUENCE)[0].detach(), atol=1e-5)
     matrices = sum(weight.numel() for weight in model.parameters() if weight.ndim > 1)
     assert weight_count(graph) == matrices
@@ -74,7 +73,7 @@ def test_time_first_with_states_in_and_out(path):
 
 
 @pytest.mark.parametrize("options", [{}, ANY_LENGTH, {"dynamo": True}])
-def test_an_answer_for_the_last_bin_is_given_at_every_bin(path, options):
+def test_an_answer_for_the_last_bin_may_be_a_windows_or_a_streams(path, options):
     def run(m, x):
         y, (final, _) = m.rnn(x)
         return m.out(torch.relu(y[:, -1]) + final[0]), final
@@ -82,7 +81,11 @@ def test_an_answer_for_the_last_bin_is_given_at_every_bin(path, options):
     model = Model(run, rnn=nn.LSTM(5, 4, batch_first=True))
     exported(path, model, SEQUENCE[:, :3], **options)
     expected = [model(SEQUENCE[:, : end + 1])[0][0].detach() for end in range(len(COUNTS))]
-    np.testing.assert_allclose(streamed(path), expected, atol=1e-5)
+    with pytest.raises(NdtcError, match=r"`--window [3N]`.*`--window all`"):
+        streamed(path)
+    np.testing.assert_allclose(streamed(path, window="all"), expected, atol=1e-5)
+    windows = functional.pad(SEQUENCE[0], (0, 0, 2, 0)).unfold(0, 3, 1).transpose(1, 2)
+    np.testing.assert_allclose(streamed(path, window=3), model(windows)[0].detach(), atol=1e-5)
 
 
 def test_a_fixed_window_slides_over_the_recording(path):
@@ -111,7 +114,7 @@ def test_a_loop_over_time_is_rolled_up_again(path):
     model = Model(run, fc=nn.Linear(5, 4))
     exported(path, model, SEQUENCE[:, :12])
     np.testing.assert_allclose(streamed(path), model(SEQUENCE)[0].detach(), atol=1e-5)
-    assert weight_count(read_onnx(path, COUNTS)) == 28
+    assert weight_count(graph_of(path, COUNTS)) == 28
 
 
 @pytest.mark.parametrize(("dilation", "padding"), [(1, 0), (25, 50)])
@@ -135,14 +138,14 @@ def test_channels_first_with_the_padding_cut_off_afterwards(path):
 def test_a_batch_built_into_the_model_is_refused(path):
     model = Model(lambda m, x: m.fc(x) + torch.ones(3, 1, 4), fc=nn.Linear(5, 4))
     with pytest.raises(NdtcError, match="export it with a batch of 1"):
-        read_onnx(exported(path, model, SEQUENCE[:, :1].repeat(3, 1, 1)), COUNTS)
+        graph_of(exported(path, model, SEQUENCE[:, :1].repeat(3, 1, 1)), COUNTS)
 
 
 def test_as_many_bins_as_channels_needs_the_time_axis(path):
     model = Model(lambda m, x: m.rnn(x)[0], rnn=nn.GRU(5, 4, batch_first=True))
     exported(path, model, SEQUENCE[:, :5])
     with pytest.raises(NdtcError, match="--time-axis"):
-        read_onnx(path, COUNTS)
+        graph_of(path, COUNTS)
     np.testing.assert_allclose(streamed(path, time_axis=1), model(SEQUENCE)[0].detach(), atol=1e-5)
 
 
@@ -160,14 +163,14 @@ def test_as_many_bins_as_channels_needs_the_time_axis(path):
         (
             lambda m, x: convolved(m.layer, x, 1),
             nn.Conv1d(5, 4, 2, stride=2),
-            "one (output a|for each)|future",
+            "one output for each bin",
         ),
     ],
 )
 def test_what_cannot_stream_is_refused(path, options, run, layer, message):
     exported(path, Model(run, layer=layer), SEQUENCE[:, :16], **options)
     with pytest.raises(NdtcError, match=message):
-        read_onnx(path, COUNTS)
+        graph_of(path, COUNTS)
 
 
 def test_both_variants_of_gru_are_told_apart(path):
@@ -180,7 +183,7 @@ def test_both_variants_of_gru_are_told_apart(path):
     gru.metadata_props.add(key="namespace", value="rnn: GRU/gru: aten.gru.input")
     onnx.save(file, path)
     with pytest.raises(NdtcError, match=r"a GRU that nn\.GRU does not compute"):
-        read_onnx(path, COUNTS)
+        graph_of(path, COUNTS)
 
 
 def test_a_position_embedding_fixes_an_axis_that_is_declared_to_have_any_length(path):

@@ -4,11 +4,10 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from onnx_files import COUNTS, exported, streamed, written
+from onnx_files import COUNTS, exported, graph_of, streamed, written
 from torch import nn
 
 from ndtc import NdtcError
-from ndtc.frontends.onnx import read_onnx
 from ndtc.frontends.onnx.evaluation import OPERATORS
 
 
@@ -46,7 +45,7 @@ def test_a_step_function_from_either_exporter_matches_pytorch(path, dynamo):
         y, h, c, g, v = model(row[None], h, c, g, v)
         expected.append(y[0].detach())
     np.testing.assert_allclose(streamed(path), expected, atol=1e-5)
-    assert {"lstm", "gru", "head.0"} <= {node.layer for node in read_onnx(path, COUNTS).nodes}
+    assert {"lstm", "gru", "head.0"} <= {node.layer for node in graph_of(path, COUNTS).nodes}
 
 
 @pytest.mark.parametrize("batch", [1, 3])
@@ -74,15 +73,15 @@ def test_names_pair_states_before_order_does(path):
     assert np.array_equal(streamed(path)[2:], COUNTS[:-2])
 
 
-@pytest.mark.parametrize(("size", "outcome"), [(2, None), (5, "cannot tell which output is .* input 'h'")])
+@pytest.mark.parametrize(("size", "outcome"), [(2, None), (5, "`--state h=b`.*`--state h=a`")])
 def test_a_state_that_comes_first_is_paired_only_where_there_is_no_doubt(path, size, outcome):
     text = "(float[1,5] x, float[1,5] h) => (float[] a, float[] b) { a = Add(x, h) b = MatMul(a, w) }"
     written(path, text, w=COUNTS[:5, :size])
     if outcome:
         with pytest.raises(NdtcError, match=outcome):
-            read_onnx(path, COUNTS)
-    else:
-        assert np.array_equal(streamed(path), COUNTS.cumsum(0) @ COUNTS[:5, :size])
+            graph_of(path, COUNTS)
+    state = {"h": "a"} if outcome else None
+    assert np.array_equal(streamed(path, state=state), COUNTS.cumsum(0) @ COUNTS[:5, :size])
 
 
 UNARY = """Abs Ceil Celu Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity LeakyRelu LogSoftmax Mish Neg
@@ -157,7 +156,7 @@ def test_every_operator_has_a_test():
 def test_a_graph_that_differs_from_onnxruntime_is_refused(path):
     text = "(float[1,5] x) => (int64[1,5] y) <int64 two={2}> { a = Cast <to=7> (x) y = Div(a, two) }"
     with pytest.raises(NdtcError, match="differs from onnxruntime"):
-        read_onnx(written(path, text), COUNTS)
+        graph_of(written(path, text), COUNTS)
 
 
 @pytest.mark.parametrize(
@@ -189,7 +188,7 @@ def test_a_graph_that_differs_from_onnxruntime_is_refused(path):
 )
 def test_what_cannot_be_read_is_named(path, text, message):
     with pytest.raises(NdtcError, match=f"model.onnx: .*{message}"):
-        read_onnx(written(path, text), COUNTS)
+        graph_of(written(path, text), COUNTS)
 
 
 @pytest.mark.parametrize("place", ["inside", "parent", "absolute", "link", "missing", "short"])
@@ -212,7 +211,7 @@ def test_external_data_is_read_only_from_the_models_folder(tmp_path, place):
         with pytest.raises(
             NdtcError, match=place if place in ("missing", "short") else "outside the model's"
         ):
-            read_onnx(path, COUNTS)
+            graph_of(path, COUNTS)
 
 
 def test_seeded_damage_gives_a_checked_graph_or_one_line(path):
@@ -225,7 +224,7 @@ def test_seeded_damage_gives_a_checked_graph_or_one_line(path):
             damaged[rng.integers(len(damaged))] = rng.integers(256)
         path.write_bytes(damaged)
         try:
-            read_onnx(path, COUNTS[:5])
+            graph_of(path, COUNTS[:5])
         except NdtcError as error:
             refusals.append(str(error))
     assert len(refusals) > 30 and all(str(path) in line and "\n" not in line for line in refusals)

@@ -9,10 +9,10 @@ from nir_files import DT
 from snntorch.export_nir import export_to_nir
 from snntorch.import_nir import import_from_nir
 from torch import nn
+from torch_checks import capture
 
 from ndtc import NdtcError
-from ndtc.frontends.nir import read_nir
-from ndtc.frontends.pytorch import capture
+from ndtc.frontends.nir import NirModel
 from ndtc.graph import Interpreter
 from ndtc.interchange import nir_bytes
 
@@ -52,7 +52,7 @@ def spikes_of(model):
 
 
 def read_back(path, **flags):
-    return Interpreter(read_nir(path, **flags)[0]).run(COUNTS)
+    return Interpreter(NirModel(path, **flags).read().graph).run(COUNTS)
 
 
 @pytest.mark.parametrize("cell", CELLS)
@@ -95,5 +95,5 @@ def test_we_read_snntorchs_file_once_told_what_it_left_out(path):
     expected = spikes_of(model)
     nir.write(path, export_to_nir(model, torch.zeros(5)))
     with pytest.raises(NdtcError, match=r"--dt .* --reset"):
-        read_nir(path)
+        NirModel(path).read()
     assert np.array_equal(read_back(path, dt=DT, reset="zero"), expected)

@@ -56,8 +56,7 @@ def test_a_convolution_counts_as_neurobench_does_by_convolving_ones():
 @pytest.mark.parametrize("name", ["snn2", "ann2d"])
 def test_the_baselines_count_as_neurobench_reports(data, name):
     from neurobench_models import trained
-
-    from ndtc.frontends.pytorch import capture
+    from torch_checks import capture
 
     counts = np.load(data / "neurobench" / f"{name}_trace.npz")["counts"]
     published = json.loads((data / "neurobench" / "metrics.json").read_text())[name]

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from ndtc.frontends.pytorch import sequences, stepwise
+from ndtc.frontends import capture
 
 
 @pytest.fixture(autouse=True)
@@ -12,6 +12,5 @@ def seeded():
 @pytest.fixture
 def short_checks(monkeypatch):
     """For tests that compare with PyTorch themselves, where export's own long check only costs time."""
-    for module in (stepwise, sequences):
-        monkeypatch.setattr(module, "CHECKED_STEPS", 24)
-        monkeypatch.setattr(module, "STRESS_STEPS", 24)
+    monkeypatch.setattr(capture, "CHECKED_STEPS", 24)
+    monkeypatch.setattr(capture, "STRESS_STEPS", 24)

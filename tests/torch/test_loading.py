@@ -12,9 +12,11 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 from torch.nn.utils import prune
+from torch_checks import UNSEEN, stepped
 
+import ndtc
 from ndtc.frontends import checkpoint_file
-from ndtc.frontends.pytorch import load_module, load_weights
+from ndtc.frontends.pytorch.loading import load_module, load_weights
 from ndtc.frontends.weights import read_weights
 from ndtc.support.errors import NdtcError
 
@@ -189,9 +191,46 @@ def test_a_class_a_function_or_a_module(model_file, name):
     path, trained = list(sys.path), nn.Linear(4, 3)
     torch.save(trained.state_dict(), model_file.with_suffix(".pt"))
     assert torch.equal(
-        load_module(f"{model_file}:{name}", model_file.with_suffix(".pt")).weight, trained.weight
+        load_module(f"{model_file}:{name}", model_file.with_suffix(".pt")).module.weight, trained.weight
     )
     assert sys.path == path
+
+
+@pytest.mark.parametrize("name", ["Net", "build", "ready"])
+def test_weights_that_nobody_loaded(model_file, name):
+    with pytest.raises(NdtcError, match=r"another 'weight' each time.*--untrained"):
+        load_module(f"{model_file}:{name}")
+    assert load_module(f"{model_file}:{name}", untrained=True).module.weight.shape == (3, 4)
+
+
+STATEFUL = """
+import torch
+class Net(torch.nn.Linear):
+    def __init__(self, mixing=lambda: torch.eye(2)):
+        super().__init__(6, 2)
+        self.register_buffer("mem", torch.zeros(1, 2))
+        self.register_buffer("mean", torch.zeros(6), persistent=False)
+        self.mixing = mixing()
+    def forward(self, x):
+        self.mem = 0.9 * self.mem + super().forward(x - self.mean) @ self.mixing
+        return self.mem
+def reservoir():
+    return Net(lambda: torch.randn(2, 2))
+"""
+
+
+@pytest.mark.parametrize("batch", [1, 32])
+def test_a_checkpoints_membranes_are_dropped_and_its_statistics_kept(tmp_path, batch):
+    (tmp_path / "m.py").write_text(STATEFUL)
+    trained = load_module(f"{tmp_path}/m.py:Net", untrained=True).module
+    trained.mean += 1
+    expected = stepped(trained)
+    trained(torch.rand(batch, 6))
+    torch.save({**trained.state_dict(), "mean": trained.mean}, tmp_path / "w.pt")
+    decoder = ndtc.export(f"{tmp_path}/m.py:Net", UNSEEN, weights=tmp_path / "w.pt")
+    np.testing.assert_allclose(decoder.run(UNSEEN, target="float"), expected, atol=1e-5)
+    with pytest.raises(NdtcError, match=r"another 'mixing' each time.*w\.pt does not have it"):
+        load_module(f"{tmp_path}/m.py:reservoir", tmp_path / "w.pt")
 
 
 def test_mistakes_in_naming_a_model(model_file):

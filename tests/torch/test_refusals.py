@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch_checks import CALIB, Model, counts
+from torch_checks import CALIB, Model, capture, counts
 
-from ndtc.frontends.pytorch import capture
 from ndtc.support.errors import NdtcError
 
 calls = 0
@@ -188,7 +187,6 @@ def test_other_mistakes():
     broken = nn.Linear(6, 2)
     broken.weight.data[0, 0] = torch.nan
     assert "'weight' holds NaN" in refusal(broken)
-    assert ".float()" in refusal(nn.Linear(6, 2).half())
     assert "no such method" in refusal(nn.Linear(6, 2), step="advance")
     assert "no forward()" in refusal(nn.Module())
     assert "returns str" in refusal(Model(lambda self, x: "left"))

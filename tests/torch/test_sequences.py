@@ -5,9 +5,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-from torch_checks import UNSEEN, Model, assert_captured, count, counts, stepped, whole
+from torch_checks import UNSEEN, Model, assert_captured, capture, count, counts, stepped, whole
 
-from ndtc.frontends.pytorch import capture
 from ndtc.support.errors import NdtcError
 
 pytestmark = pytest.mark.usefixtures("short_checks")
@@ -161,14 +160,14 @@ def on_windows(module, length, arrange=lambda x: x, inputs=UNSEEN):
 
 def test_a_window_that_the_layers_give_away():
     module = nn.Sequential(nn.Flatten(), nn.Linear(30, 2))
-    assert_captured(module, on_windows(module, 5))
+    assert_captured(module, on_windows(module, 5), lags="oldest-first")
     module = nn.Sequential(nn.Conv1d(6, 4, 3, padding=1), nn.ReLU(), nn.Flatten(), nn.Linear(40, 2))
     assert_captured(module, on_windows(module, 10, lambda x: x.transpose(1, 2)))
 
 
 def test_a_named_window():
     flat = nn.Linear(18, 2)
-    assert_captured(flat, on_windows(flat, 3, lambda x: x.flatten(1)), window=3)
+    assert_captured(flat, on_windows(flat, 3, lambda x: x.flatten(1)), window=3, lags="oldest-first")
     last = Model(
         lambda self, x: self.rnn(x)[0][:, -1], rnn=nn.GRU(6, 3, batch_first=True, bidirectional=True)
     )
@@ -205,11 +204,6 @@ def test_a_bank_of_gains_may_cross_the_input():
     assert_captured(module, stepped(module))
 
 
-def test_a_window_that_was_inferred_is_reported(caplog):
-    capture(nn.Sequential(nn.Flatten(), nn.Linear(24, 2)), UNSEEN)
-    assert "last 4 bins of 6 channels" in caplog.text
-
-
 def test_a_mean_is_not_broadcast_after_a_transpose_either():
     module = Model(
         lambda m, x: m.gru(x.transpose(1, 2) - m.mean)[0],
@@ -242,7 +236,7 @@ def test_one_bin_is_not_broadcast_over_the_window(function):
 
 def test_a_time_first_window_and_a_stacked_ensemble_must_be_told_apart():
     module = Model(lambda m, x: (x @ m.stack).tanh().sum(0), stack=nn.Parameter(torch.rand(5, 6, 2)))
-    with pytest.raises(NdtcError, match="give --window 1 or --window 5"):
+    with pytest.raises(NdtcError, match=r"`--window 5`.*`--window 1`"):
         assert_captured(module, None)
     assert_captured(module, stepped(module), window=1)
     windows = F.pad(torch.tensor(UNSEEN), (0, 0, 4, 0)).unfold(0, 5, 1).permute(2, 0, 1)

@@ -8,9 +8,8 @@ import snntorch as snn
 import torch
 from snntorch import surrogate, utils
 from torch import nn
-from torch_checks import UNSEEN, Model, assert_captured, count, stepped, whole
+from torch_checks import UNSEEN, Model, assert_captured, capture, count, stepped, whole
 
-from ndtc.frontends.pytorch import capture
 from ndtc.graph import Interpreter
 
 pytestmark = pytest.mark.usefixtures("short_checks")

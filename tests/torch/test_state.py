@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch_checks import CALIB, UNSEEN, Model, assert_captured, count, counts, stepped
+from torch_checks import CALIB, UNSEEN, Model, assert_captured, capture, count, counts, stepped
 
-from ndtc.frontends.pytorch import capture
+from ndtc import NdtcError
 from ndtc.passes import fold
 
 pytestmark = pytest.mark.usefixtures("short_checks")
@@ -311,7 +311,13 @@ def test_state_passed_back(step):
         "apart": lambda: carried(module.pair, zeros),
         "stacked": lambda: carried(lambda x, h: module.stacked(x[None], h).values(), None),
     }.get(step, lambda: carried(module.optional, None))()
-    assert count(assert_captured(module, expected, step=step), "select") == 0
+    options = {"state_first": {"state": {"h": "0"}, "result": "1"}, "conditioned": {"state": {}}}.get(
+        step, {}
+    )
+    if options:
+        with pytest.raises(NdtcError, match="ways that give different outputs"):
+            capture(module, CALIB, step=step)
+    assert count(assert_captured(module, expected, step=step, **options), "select") == 0
 
 
 def test_the_initial_state_comes_from_the_module():

@@ -4,6 +4,7 @@ import hashlib
 import math
 import os
 import warnings
+from collections.abc import Mapping
 from importlib import metadata
 from typing import Any
 
@@ -12,9 +13,13 @@ import numpy as np
 from ndtc import __version__
 from ndtc.api.decoder import Decoder, remembers_inputs
 from ndtc.api.sources import Source, open_source
+from ndtc.frontends.capture import Captured
+from ndtc.frontends.convention import Options
+from ndtc.frontends.expected import Expected
 from ndtc.graph import Graph, Interpreter
 from ndtc.graph.interpreter import MAX_COUNT
 from ndtc.graph.spec import check
+from ndtc.metrics import mismatch, r2
 from ndtc.passes import finish, simplify, stack
 from ndtc.passes.chain import chain
 from ndtc.passes.units import ModelUnits
@@ -26,6 +31,7 @@ from ndtc.support.errors import NdtcError
 from ndtc.support.files import PathLike
 
 SHARE_OF_LOSS = 0.9
+SCORED_STEPS = 20_000
 MILLISECONDS_FROM = 4  # a bin width this large was not meant as seconds, and would meet any deadline
 NIR_STEPS = (1e-4, 1)  # the dt that snnTorch and Sinabs give every NIR file, whatever its bins
 FRAMEWORKS = {"PyTorch": ("torch",), "ONNX": ("onnx", "onnxruntime"), "NIR": ("nir",)}
@@ -54,23 +60,40 @@ def _bin_width(source: Source, recording: Recording, dt: float | None) -> float 
 
 
 def _float_graph(
-    source: Source, recording: Recording, inputs: np.ndarray, bin_s: float | None, preprocess: bool
-) -> Graph:
+    source: Source,
+    recording: Recording,
+    inputs: np.ndarray,
+    bin_s: float | None,
+    preprocess: bool,
+    expect: Any,
+) -> Captured:
     first = None
     if preprocess:
-        from ndtc.frontends.pytorch import capture
+        from ndtc.frontends.pytorch import read_module
         from ndtc.models.preprocessing import adaptive_preprocessing
 
-        first = capture(adaptive_preprocessing(inputs, bin_s), inputs)
+        first = read_module(adaptive_preprocessing(inputs, bin_s), Options(window=1), {}, inputs).graph
         inputs = Interpreter(first).run(inputs)
-    graph = source.read(inputs.reshape(-1, *recording.frame) if recording.frame else inputs)
+    expected = None if expect is None else Expected(expect, inputs)
+    graph, call = source.read(inputs.reshape(-1, *recording.frame) if recording.frame else inputs, expected)
     if graph.input.size != inputs.shape[1]:
         raise NdtcError(
             f"{recording.name} has {inputs.shape[1]} channels, and the model takes {graph.input.size}"
         )
+    if expected:
+        expected.check(graph)
     graph = chain(first, graph) if first else graph
     check(graph)
-    return graph
+    return Captured(graph, f"{call}; {graph.output.size} outputs")
+
+
+def _task_score(graph: Graph, inputs: np.ndarray, recording: Recording) -> dict[str, Any] | None:
+    """The float model against the calibration data's behaviour, if it has one for these outputs."""
+    truth, scored = recording.behaviour, np.flatnonzero(recording.mask)[:SCORED_STEPS]
+    if truth is None or truth.shape[1] != graph.output.size or not scored.size:
+        return None
+    pair = truth[scored], Interpreter(graph).run(inputs[: scored[-1] + 1])[scored]
+    return {"behaviour": recording.behaviour_name, "r2": round(r2(*pair), 4), "mismatch": mismatch(*pair)}
 
 
 @remembers_inputs
@@ -88,7 +111,15 @@ def export(
     reset: str | None = None,
     step: str | None = None,
     time_axis: int | None = None,
-    window: int | None = None,
+    window: int | str | None = None,
+    layout: str | None = None,
+    lags: str | None = None,
+    state: Mapping[str, str | int] | None = None,
+    arguments: Mapping[str, Any] | None = None,
+    result: str | int | None = None,
+    start: str | None = None,
+    expect: Any = None,
+    untrained: bool = False,
     behaviour: str | None = None,
     input_units: str | None = None,
     output_scale: float | None = None,
@@ -100,26 +131,35 @@ def export(
     """
     _check_settings(tolerance, optimize, max_loss, dt)
     units = ModelUnits(input_units, output_scale)
-    calling = {"step": step, "time_axis": time_axis, "window": window}
+    options = Options(
+        step=step,
+        layout=layout,
+        time_axis=time_axis,
+        window=window,
+        lags=lags,
+        state=None if state is None else {name: str(key) for name, key in state.items()},
+        arguments=arguments,
+        result=None if result is None else str(result),
+        start=start,
+    )
     if isinstance(model, str | os.PathLike):
         check_recording(calib)  # reading the model may import PyTorch, which takes seconds
-    source = open_source(model, weights, dt, reset, calling)
-    # Only --max-loss reads the calibration data's behaviour, and it can do without.
-    trained_on = source.behaviour if max_loss else None
+    source = open_source(model, weights, untrained, dt, reset, options)
     if bin_s is None and source.kind != "NIR" and dt not in NIR_STEPS:
         bin_s = dt
     rates = False if input_units else source.rates
     recording = load_recording(
-        calib, behaviour, bin_s or source.bin_s, source.channels, trained_on=trained_on, rates=rates
+        calib, behaviour, bin_s or source.bin_s, source.channels, trained_on=source.behaviour, rates=rates
     )
     bin_s = _bin_width(source, recording, dt)
     # Whole numbers that a byte cannot hold, such as rates in Hz, are features.
     counts = recording.is_counts and recording.counts.max() <= MAX_COUNT
     inputs = recording.counts.astype(np.uint8 if counts else np.float32, copy=False)
 
-    graph = units.graph(
-        lambda own: _float_graph(source, recording, own, bin_s, preprocess), recording, inputs
-    )
+    conversion = units.conversion(recording)
+    own = Interpreter(conversion).run(inputs) if conversion else inputs
+    graph, call = _float_graph(source, recording, own, bin_s, preprocess, expect)
+    graph = units.scaled(chain(conversion, graph) if conversion else graph)
     simplified = simplify(graph, np.count_nonzero(inputs) / inputs.size)
     if max_loss:
         from ndtc.compress import compress
@@ -132,19 +172,27 @@ def export(
         folded, reduction = stack(simplified), None
     folded = finish(folded)
     reference = folded if reduction and reduction["changes"] else graph
-    result = quantize(reference, folded, inputs, tolerance, optimize == "size")
-    if not result.agreement.informative:
-        silent = "made no spikes" if result.agreement.measure != "R²" else "gave a constant output"
+    quantized = quantize(reference, folded, inputs, tolerance, optimize == "size")
+    if not quantized.agreement.informative:
+        silent = "made no spikes" if quantized.agreement.measure != "R²" else "gave a constant output"
         warnings.warn(
             f"the model {silent} on the calibration data, which therefore cannot show what quantizing loses; "
             "every layer stays float32",
             stacklevel=2,
         )
     settings = {"tolerance": tolerance, "optimize": optimize, "max_loss": max_loss, "preprocess": preprocess}
-    settings |= {"dt": dt, "reset": reset, **calling, **vars(units)}
+    settings |= {
+        "dt": dt,
+        "reset": reset,
+        **vars(options),
+        "arguments": arguments and repr(arguments),
+        **vars(units),
+    }
     provenance = {
         **source.facts,
         "framework": source.kind,
+        "call": call,
+        "task": _task_score(graph, inputs, recording),
         "behaviour": behaviour or source.behaviour,
         "rates": holds_rates(recording),
         "calibration": {"steps": len(inputs), "sha256": hashlib.sha256(inputs.data).hexdigest()},
@@ -153,9 +201,9 @@ def export(
             "ndtc": __version__,
             **{name: metadata.version(name) for name in ("numpy", *FRAMEWORKS[source.kind])},
         },
-        "precision": result.precision,
-        "arithmetic": result.arithmetic.value,
-        "agreement": {"measure": result.agreement.measure, "value": round(result.agreement.value, 7)},
+        "precision": quantized.precision,
+        "arithmetic": quantized.arithmetic.value,
+        "agreement": {"measure": quantized.agreement.measure, "value": round(quantized.agreement.value, 7)},
         "reduction": reduction,
     }
-    return Decoder(graph, folded, result.graph, bin_s, source.channels or recording.channels, provenance)
+    return Decoder(graph, folded, quantized.graph, bin_s, source.channels or recording.channels, provenance)

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from ndtc.frontends.capture import Captured
 from ndtc.frontends.checkpoint_file import check_checkpoint
-from ndtc.graph import Graph
+from ndtc.frontends.convention import Options
+from ndtc.frontends.expected import Expected
 from ndtc.support.errors import NdtcError
 from ndtc.support.files import PathLike
 
@@ -19,7 +21,7 @@ from ndtc.support.files import PathLike
 @dataclass(frozen=True)
 class Source:
     kind: str
-    read: Callable[[np.ndarray], Graph]  # given the calibration data, and checked against its framework on it
+    read: Callable[[np.ndarray, Expected | None], Captured]  # given the calibration data, and checked on it
     facts: dict[str, Any]  # for the decoder's provenance
     bin_s: float | None = None
     channels: tuple[str, ...] | None = None
@@ -35,19 +37,21 @@ def _fingerprint(path: PathLike) -> dict[str, str]:
 def _refuse(kind: str, **options: object) -> None:
     for name, value in options.items():
         if value is not None:
-            raise NdtcError(f"--{name.replace('_', '-')} does not apply to {kind}")
+            raise NdtcError(
+                f"--{name.replace('_', '-').replace('arguments', 'arg')} does not apply to {kind}"
+            )
 
 
-def _from_module(module: Any, calling: dict[str, Any], origin: dict[str, Any]) -> Source:
+def _from_module(module: Any, options: Options, origin: dict[str, Any], as_made: Mapping[str, Any]) -> Source:
     import torch
 
-    from ndtc.frontends.pytorch import capture
+    from ndtc.frontends.pytorch import read_module
 
     if not isinstance(module, torch.nn.Module):
         raise NdtcError(
             f"the model is a {type(module).__name__}; expected a torch.nn.Module or a file's name"
         )
-    tensors = [*module.parameters(), *module.buffers()]
+    tensors = [*torch.nn.Module.parameters(module), *torch.nn.Module.buffers(module)]
     digest = hashlib.sha256()
     for tensor in tensors:
         digest.update(tensor.detach().cpu().to_dense().double().numpy().tobytes())
@@ -60,46 +64,49 @@ def _from_module(module: Any, calling: dict[str, Any], origin: dict[str, Any]) -
     bin_s, channels, behaviour, rates = (
         getattr(module, name, None) if ours else None for name in ("bin_s", "channels", "behaviour", "rates")
     )
-    return Source("PyTorch", partial(capture, module, **calling), facts, bin_s, channels, behaviour, rates)
+    read = partial(read_module, module, options, as_made)
+    return Source("PyTorch", read, facts, bin_s, channels, behaviour, rates)
 
 
 def open_source(
-    model: Any, weights: PathLike | None, dt: float | None, reset: str | None, calling: dict[str, Any]
+    model: Any,
+    weights: PathLike | None,
+    untrained: bool,
+    dt: float | None,
+    reset: str | None,
+    options: Options,
 ) -> Source:
-    """`calling` has the options that say how to call the model: `step`, `time_axis` and `window`."""
     name = os.fspath(model) if isinstance(model, str | os.PathLike) else None
     suffix = Path(name).suffix.lower() if name else None
     if suffix == ".nir":
-        from ndtc.frontends.nir import read_nir
+        from ndtc.frontends.nir import NirModel
 
-        _refuse("a NIR file", weights=weights, **calling)
-        graph, step_s = read_nir(model, dt, reset)
-        # The dt of another tool's file is a convention of that tool, and seldom the width of a bin.
-        return Source(
-            "NIR", lambda _: graph, {"source": _fingerprint(model)}, None if step_s == dt else step_s
-        )
+        _refuse("a NIR file", weights=weights, **vars(options))
+        network = NirModel(model, dt, reset)
+        return Source("NIR", network.read, {"source": _fingerprint(model)}, network.bin_s)
     _refuse("a model that is not a NIR file", reset=reset)
     if suffix == ".onnx":
-        from ndtc.frontends.onnx import read_onnx, recorded_binning
+        from ndtc.frontends.onnx import read_onnx
+        from ndtc.frontends.onnx.file import recorded_binning
 
-        _refuse("an ONNX file", weights=weights, step=calling["step"])
+        _refuse("an ONNX file", weights=weights, step=options.step, start=options.start)
         binning = recorded_binning(model)
-        read = partial(read_onnx, model, time_axis=calling["time_axis"], window=calling["window"])
-        return Source("ONNX", read, {"source": _fingerprint(model)}, *binning)
+        return Source("ONNX", partial(read_onnx, model, options), {"source": _fingerprint(model)}, *binning)
     if name is None:
         _refuse("a module; load its weights first", weights=weights)
-        return _from_module(model, calling, {})
+        return _from_module(model, options, {}, {})
     if suffix in (".py", ".ndtc"):
         advice = f"name the model in it, as {name}:Model" if suffix == ".py" else "it is exported already"
         raise NdtcError(f"cannot export {name}: {advice}")
     if ":" in Path(name).name and not Path(name).exists():
         if weights is not None:
             check_checkpoint(weights)
-        from ndtc.frontends.pytorch import load_module
+        from ndtc.frontends.pytorch.loading import load_module
 
-        return _from_module(load_module(name, weights), calling, {"file": Path(name).name})
+        module, as_made = load_module(name, weights, untrained)
+        return _from_module(module, options, {"file": Path(name).name}, as_made)
     _refuse("a checkpoint; give the model as file.py:name", weights=weights)
     check_checkpoint(name)
     from ndtc.models.checkpoints import load_decoder
 
-    return _from_module(load_decoder(name), calling, _fingerprint(name))
+    return _from_module(load_decoder(name), options, _fingerprint(name), {})

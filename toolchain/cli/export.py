@@ -1,3 +1,5 @@
+import ast
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +12,38 @@ if TYPE_CHECKING:
     from ndtc import Decoder
 
 
+def _window(_: click.Context, __: click.Parameter, value: str | None) -> int | str | None:
+    return int(value) if value and value.isdecimal() else value
+
+
+def _pairs(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, str] | None:
+    pairs = [value.partition("=") for value in values if value != "none"]
+    if not all(name and given for name, _, given in pairs):
+        raise click.BadParameter("expected NAME=VALUE")
+    return {name: given for name, _, given in pairs} if values else None
+
+
+def _literals(
+    context: click.Context, option: click.Parameter, values: tuple[str, ...]
+) -> dict[str, Any] | None:
+    arguments: dict[str, Any] = _pairs(context, option, values) or {}
+    for name, text in arguments.items():
+        with suppress(ValueError, SyntaxError):  # a bare word is a string
+            arguments[name] = ast.literal_eval(text)
+    return arguments or None
+
+
 def summary(decoder: "Decoder") -> str:
     graph, provenance = decoder.quantized, decoder.provenance
     kind = "counts" if decoder.takes_counts else "real-valued features"
     bins = f" every {decoder.bin_s * 1e3:g} ms" if decoder.bin_s else ""
     lines = [f"takes {graph.input.size} {kind}{bins} and gives {graph.output.size} outputs"]
+    lines.append(f"calls the model as {provenance['call']}")
+    if task := provenance["task"]:
+        lines.append(
+            f"scores R² {task['r2']:.3f} on the calibration data's {task['behaviour'] or 'behaviour'}"
+        )
+        lines += [f"  {task['mismatch']}"] if task["mismatch"] else []
     lines += [f"  {layer}: {precision}" for layer, precision in provenance["precision"].items()]
     lines.append(f"  element-wise: {provenance['arithmetic']}")
     compared = "float"
@@ -87,9 +116,38 @@ def summary(decoder: "Decoder") -> str:
 @click.option(
     "--preprocess", is_flag=True, help="Put the on-device smoothing and running z-score before the model."
 )
+@click.option(
+    "--expect", metavar="Y.npy", help="Your own loop's outputs on DATA, or its first bins, to reproduce."
+)
+@click.option(
+    "--untrained", is_flag=True, help="Export file.py:name with the random weights that it is made with."
+)
 @click.option("--step", metavar="METHOD", help="The module's step method, if it is not forward.")
 @click.option("--time-axis", type=int, metavar="N", help="The axis of the model's input that is time.")
-@click.option("--window", type=int, metavar="N", help="At each step, give the model the last N bins.")
+@click.option(
+    "--layout", metavar="AXES", help="The input's axes, from B for batch, T for time and C for channels."
+)
+@click.option(
+    "--window", callback=_window, metavar="N|all", help="At each step, give the model the last N bins."
+)
+@click.option(
+    "--lags", metavar="ORDER", help="oldest-first, newest-first, by-channel or by-channel-newest-first."
+)
+@click.option(
+    "--state", multiple=True, callback=_pairs, metavar="ARG=RESULT|none", help="Pass a result back, as h=1."
+)
+@click.option(
+    "--arg",
+    "arguments",
+    multiple=True,
+    callback=_literals,
+    metavar="NAME=VALUE",
+    help="Fix an argument, as day=1.",
+)
+@click.option("--result", metavar="RESULT", help="The result to deploy, if it is not the first tensor.")
+@click.option(
+    "--start", type=click.Choice(["fresh", "held"]), help="Reset to a new model's state, or to this one's."
+)
 def command(
     model: str, calib: str, output: Path, onnx: Path | None, nir: Path | None, **options: Any
 ) -> None:

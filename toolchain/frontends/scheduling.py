@@ -14,7 +14,7 @@ UNUSED = np.iinfo(np.int64).max
 class LooksAhead(NdtcError):
     """An output depends on later input, through the events of `path`."""
 
-    advice = "make it causal, or give --window N to run the model on the last N bins at each step"
+    advice = "make it causal, or give --window N to run the model on the last N bins (1 for a bin a call)"
 
     def __init__(self, event: Event, path: list[Event]) -> None:
         super().__init__(f"{event.site} looks into the future, so it cannot stream; {self.advice}")
@@ -59,6 +59,8 @@ def _look_ahead(timeline: Timeline, number: int, step: int) -> LooksAhead:
     """Blames the event that most likely brings input later than `step` into event `number`."""
     ranked, path = defaultdict(list), []
     while (event := timeline.events[number]).operands:
+        if event.op == "unsupported":
+            raise NdtcError(f"cannot export {event.site}: {event.settings['reason']}")
         sources = sources_of(event.operands)
         newest = timeline.newest_inputs[sources]
         mixes = bool(((newest > NEVER) & (newest <= step)).any())

@@ -23,10 +23,18 @@ LAG_BITS = 16
 STREAM_SHIFT = POSITION_BITS + LAG_BITS
 HELD = 1 << (LAG_BITS - 1)  # in place of a lag, with a step: a value made once and kept for good
 ANYTHING = np.iinfo(np.int64).min
+MAX_WARM_UP = 3000
+MAX_EVENTS = 150_000
 
 
 class Unsteady(NdtcError):
     """The steps recorded so far do not repeat. A longer timeline may."""
+
+
+class ChangesLater(Unsteady):
+    def __init__(self, message: str, step: int) -> None:
+        super().__init__(message)
+        self.step = step
 
 
 @dataclass(eq=False)
@@ -184,6 +192,8 @@ class Streams:
             warm_up = int(changes[-1]) + 1 if changes.size else 0
             if warm_up + 2 * period <= self.length * 3 // 4:
                 return warm_up, period
+        if not np.diff(signatures).any():
+            raise Unsteady(f"{self.length + 1} bins are too few to show that its steps repeat")
         step = int(np.flatnonzero(np.diff(signatures))[-1])
         changed = {number for number, _ in contents[step].items() ^ contents[step + 1].items()}
         site = self.all[max(changed)].event.site

@@ -52,6 +52,7 @@ class Timeline(Space):
         self.site = Site()
         self.now: int | None = None
         self.size = 0  # of all operands
+        self.longest_time_axis = 0  # with its padding, which shows how far back a model reaches
         # For each event, and last for constants: its newest input, step, whether it evolves, and mixes.
         self._facts = np.full((64, 4), NEVER)
         self._settings: dict[Hashable, dict[str, Any]] = {}
@@ -156,6 +157,7 @@ class Timeline(Space):
         widths = [(0, 0)] * 3
         widths[axis] = (padding[side], padding[side + 2])
         padded = np.pad(image, widths, constant_values=constant_addresses(0))
+        self.longest_time_axis = max(self.longest_time_axis, padded.shape[axis] - padding[side + 2])
         taps = np.arange(weight.shape[axis + 1]) * dilation[side]
         starts = range(0, padded.shape[axis] - taps[-1], stride[side])
         stride[side], dilation[side], padding[side], padding[side + 2] = 1, 1, 0, 0
@@ -180,6 +182,10 @@ class Timeline(Space):
             return None
         spans = [np.unique(_along(newest, axis)).size for axis in range(newest.ndim)]
         return int(np.argmax(spans)) if max(spans) > 1 else None
+
+    def note_padding(self, padded: Array) -> None:
+        if padded.size and (axis := self.time_axis([padded])) is not None:
+            self.longest_time_axis = max(self.longest_time_axis, padded.shape[axis])
 
     def _parts(self, operands: Sequence[Array] | Array) -> list[tuple[Any, ...]]:
         axis = self.time_axis(operands)

@@ -1,12 +1,9 @@
 """The units that a model was trained in, built into its graph so that the firmware takes plain counts."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-
-from ndtc.graph import Builder, Graph, Interpreter
+from ndtc.graph import Builder, Graph
 from ndtc.passes.chain import chain
 from ndtc.recordings import Recording
 from ndtc.recordings.fitting import holds_rates
@@ -28,17 +25,13 @@ class ModelUnits:
         if self.output_scale is not None and not 1e-30 < abs(self.output_scale) < 1e30:
             raise NdtcError(f"--output-scale is {self.output_scale}; expected a factor, such as 250 or 0.001")
 
-    def graph(self, read: Callable[[np.ndarray], Graph], recording: Recording, inputs: np.ndarray) -> Graph:
-        """`read` gives the model's own graph for calibration data in the model's own units."""
-        if first := self._conversion(recording):
-            graph = chain(first, read(Interpreter(first).run(inputs)))
-        else:
-            graph = read(inputs)
+    def scaled(self, graph: Graph) -> Graph:
         if self.output_scale is None or math.isclose(self.output_scale, 1):
             return graph
         return chain(graph, _step("output scale", graph.output.size, "mul", self.output_scale))
 
-    def _conversion(self, recording: Recording) -> Graph | None:
+    def conversion(self, recording: Recording) -> Graph | None:
+        """The step from counts to the model's own units, if it needs one."""
         if self.input_units is None:
             return None
         # The Miller lab's smoothed rates come as counts too, though not as whole ones.

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx
 
+from ndtc.frontends.convention import Layout, Options
 from ndtc.frontends.onnx.call import check_shape
 from ndtc.frontends.tensor import Unsupported
 from ndtc.graph.operations import Array
@@ -21,44 +23,86 @@ class Ports:
     dims: Dims
     channel_axes: Mapping[int, int]  # with their lengths
     states: Mapping[str, Dims]
+    fixed: Mapping[str, Array]
+    channels: int  # fewer than the axes hold, where a window is flattened
 
     @property
-    def free_axes(self) -> list[int]:
-        """Those that may be time or batch."""
-        return [axis for axis in range(len(self.dims)) if axis not in self.channel_axes]
+    def frame(self) -> tuple[int, ...]:
+        return tuple(self.channel_axes.values())
 
-    def shape(self, lengths: Mapping[int, int]) -> tuple[int, ...]:
-        """The input's shape. Free axes that `lengths` does not give are 1."""
-        return check_shape([{**lengths, **self.channel_axes}.get(axis, 1) for axis in range(len(self.dims))])
+    @property
+    def shape(self) -> Dims:
+        return tuple(self.channel_axes.get(axis, size) for axis, size in enumerate(self.dims))
 
-    def arrange(self, rows: Array, time_axis: int | None) -> Array:
-        """Time by channels, as the model takes it. With no time axis there is one row."""
-        if time_axis is None:
-            return rows.reshape(self.shape({}))
-        others = [length for axis, length in enumerate(self.shape({})) if axis != time_axis]
-        return np.moveaxis(rows.reshape(len(rows), *others), 0, time_axis)
+    def layouts(self, may_be_one_bin: bool) -> list[Layout]:
+        """One bin; and time along each axis that is not declared to be 1, unless the example had one bin."""
+        axes = "".join("C" if axis in self.channel_axes else "B" for axis in range(len(self.dims)))
+        if math.prod(self.frame) > self.channels:
+            orders = [(order, newest_first) for order in ("TC", "CT") for newest_first in (False, True)]
+            return [Layout(axes[:-1] + order, (self.channels,), True, newest) for order, newest in orders]
+        free = [axis for axis, letter in enumerate(axes) if letter == "B"]
+        times = [axis for axis in free if self.dims[axis] != 1] or (free if may_be_one_bin else [])
+        timed = [
+            Layout(f"{axes[:axis]}T{axes[axis + 1 :]}", self.frame, False, newest)
+            for newest in (False, True)
+            for axis in times
+        ]
+        return [Layout(axes, self.frame), *timed]
 
-    def zero_states(self) -> dict[str, Array]:
-        return {
-            name: np.zeros(check_shape([length or 1 for length in dims]), np.float32)
-            for name, dims in self.states.items()
+    def initial(self, is_single: bool) -> dict[str, Array]:
+        """Zero states and the fixed inputs; `is_single` drops the batch that the exporter's example had."""
+        batches = {
+            size
+            for axis, size in enumerate(self.dims)
+            if is_single and axis not in self.channel_axes and size != 1
         }
+        states = {}
+        for name, dims in self.states.items():
+            batch = next((axis for axis, size in enumerate(dims[:-1]) if size in batches), None)
+            states[name] = np.zeros(
+                [1 if axis == batch else size or 1 for axis, size in enumerate(dims)], np.float32
+            )
+        return {**states, **self.fixed}
 
 
-def find_ports(graph: onnx.GraphProto, channels: int, time_axis: int | None) -> Ports:
+def find_ports(graph: onnx.GraphProto, channels: int, options: Options) -> Ports:
     stored = {tensor.name for tensor in graph.initializer}
-    inputs = {port.name: _dims(port) for port in graph.input if port.name not in stored}
+    ports = {port.name: port for port in graph.input if port.name not in stored}
+    fixed = {
+        name: _filled(name, ports.pop(name, None), value) for name, value in (options.arguments or {}).items()
+    }
+    inputs, time_axis = {name: _dims(port) for name, port in ports.items()}, options.time_axis
     if not inputs:
         raise Unsupported("the model has no input")
     for name, dims in inputs.items():
         if time_axis is None or -len(dims) <= time_axis < len(dims):
             axes = _channel_axes(dims, channels, None if time_axis is None else time_axis % len(dims))
             if axes is not None:
-                return Ports(name, dims, axes, {other: inputs[other] for other in inputs if other != name})
+                return Ports(
+                    name,
+                    dims,
+                    axes,
+                    {other: inputs[other] for other in inputs if other != name},
+                    fixed,
+                    channels,
+                )
     name, dims = next(iter(inputs.items()))
+    if dims and dims[-1] and dims[-1] % channels == 0 and time_axis is None:
+        del inputs[name]
+        return Ports(name, dims, {len(dims) - 1: dims[-1]}, inputs, fixed, channels)
     shown = ", ".join(str(length or "any") for length in dims)
     beside = "" if time_axis is None else f", beside time on axis {time_axis}"
     raise Unsupported(f"its input {name!r} has shape ({shown}), but the data has {channels} channels{beside}")
+
+
+def _filled(name: str, port: onnx.ValueInfoProto | None, value: Any) -> Array:
+    if port is None:
+        raise Unsupported(f"--arg names {name!r}, which is not one of its inputs")
+    try:
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(port.type.tensor_type.elem_type)
+        return np.full([size or 1 for size in _dims(port)], value, dtype)
+    except (ValueError, TypeError, KeyError) as error:
+        raise Unsupported(f"--arg {name}={value} does not fit that input ({error})") from error
 
 
 def forget_shapes(graph: onnx.GraphProto) -> None:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import onnx
 import onnxruntime
 
-from ndtc.frontends.tensor import Unsupported
+from ndtc.frontends.convention import ModelFails
 from ndtc.graph.operations import Array
 
 
@@ -37,4 +37,4 @@ def _reporting() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # its errors share no other base
-        raise Unsupported(f"onnxruntime cannot run it ({' '.join(str(error).split())[:300]})") from error
+        raise ModelFails(f"onnxruntime cannot run it ({' '.join(str(error).split())[:300]})") from error

@@ -9,7 +9,8 @@ import torch
 from torch import nn
 
 from ndtc.frontends.pytorch.aten import PRODUCTS
-from ndtc.frontends.pytorch.instance import is_spiking, tensors_in
+from ndtc.frontends.pytorch.contents import tensors_in
+from ndtc.frontends.pytorch.instance import is_spiking
 from ndtc.frontends.pytorch.memory import Memory
 from ndtc.frontends.pytorch.modes import is_mask
 from ndtc.frontends.tensor import Tensor

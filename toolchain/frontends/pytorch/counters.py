@@ -4,7 +4,6 @@ A trace shows only what the first steps do. It holds for ever if this state repe
 up steadily and the model behaves no differently after a jump to any count that its code mentions.
 """
 
-import copy
 import itertools
 import math
 from collections import deque
@@ -16,24 +15,18 @@ import numpy as np
 import torch
 from torch import nn
 
-from ndtc.frontends.pytorch.calling import Stepper
-from ndtc.frontends.pytorch.instance import Slot
+from ndtc.frontends.pytorch.contents import Slot, Snapshot, tensors_in
 from ndtc.frontends.pytorch.modes import Operators
+from ndtc.frontends.pytorch.stepper import Stepper
 from ndtc.frontends.pytorch.surroundings import SMALL, is_number, milestones
 from ndtc.frontends.pytorch.tracer import Tracer
-from ndtc.frontends.streams import Unsteady
+from ndtc.frontends.streams import ChangesLater, Unsteady
 from ndtc.frontends.timeline import Site, sources_of
 
 FAR_COUNTS = (10**4, 10**5, 10**6, 10**9)
 MAX_PADDING = 4_000_000  # values put in front of a list or tensor that grows
 UNFILLED = ("a buffer", "unfilled", 0)
 Key = tuple[str, str, int]  # a path, what is measured there, and of which axis or element
-
-
-class ChangesLater(Unsteady):
-    def __init__(self, message: str, step: int) -> None:
-        super().__init__(message)
-        self.step = step
 
 
 def _repeats(values: list[Any]) -> bool:
@@ -126,7 +119,8 @@ def as_tensors(stepper: Stepper, paths: set[str]) -> None:
 class Probe:
     """Compares a module's next steps with the same steps after its counters have jumped ahead."""
 
-    stepper: Stepper  # as it stands after `ledger`'s steps
+    stepper: Stepper
+    paused: Snapshot  # of it, after `ledger`'s steps
     ledger: Ledger
     slopes: dict[Key, float]
     inputs: Sequence[torch.Tensor]
@@ -134,12 +128,11 @@ class Probe:
 
     def check(self, period: int) -> None:
         """Raise `ChangesLater` if some later step differs."""
-        last = self.ledger.entries[-1]
+        last, marks = self.ledger.entries[-1], milestones(self.stepper.module) | {0.0}
         # A ring buffer's pointer must come round to where it was.
         lengths = sorted({value for key, value in last.items() if key[1] in ("size", "length") and value})
         cycles = [math.lcm(period, length) for length in (1, *lengths) if length <= len(self.ledger.entries)]
         cycle = next((each for each in cycles if self._same(each, self._behaviour(0, each + 4))), period)
-        marks = milestones(self.stepper.module) | {0.0}
         pairs = list(itertools.product(sorted(marks)[-12:] + sorted(marks)[1:5], repeat=2))
         marks |= (
             {a * b for a, b in pairs} | {a / b for a, b in pairs if 0 < b < 1} | {a + b for a, b in pairs}
@@ -163,8 +156,8 @@ class Probe:
         return operations == usual[0] and (outputs == usual[1] or not self.compare_outputs)
 
     def _behaviour(self, jump: int, steps: int) -> tuple[list[Any], list[Any]]:
-        stepper = copy.deepcopy(self.stepper)
-        for slot in list(stepper.slots()) if jump else ():
+        self.paused.restore()
+        for slot in list(self.stepper.slots()) if jump else ():
             for (path, measure, place), slope in self.slopes.items():
                 if path == slot.path:
                     _advance(slot, measure, place, slope * jump)
@@ -180,8 +173,8 @@ class Probe:
         outputs = []
         for x in inputs:
             with Operators(note):
-                output = stepper(x)
-            outputs.append(None if output is None else output.detach().numpy().tobytes())
+                given = self.stepper(x)
+            outputs.append([each.detach().numpy().tobytes() for each in tensors_in(given)])
         return operations, outputs
 
 

@@ -1,20 +1,22 @@
-"""Private copies of the user's module, and running them so that the original never changes."""
+"""Borrowing the user's module: running it from its reset state, and giving it back as it was."""
 
-import copy
 import inspect
 import re
 import sys
 import traceback
-import types
-from collections import deque
+import warnings
 from collections.abc import Callable, Iterator
-from functools import cache
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from types import SimpleNamespace
+from typing import Any, TypeVar
 
 import torch
+import torch.nn.attention
 from torch import nn
 
+from ndtc.frontends.pytorch.contents import Snapshot, slots
 from ndtc.support.errors import NdtcError
 
 T = TypeVar("T")
@@ -22,54 +24,16 @@ RESET_METHOD = re.compile(r"(reset|clear)(_(all|states?|hidden|hidden_states?|me
 INIT_METHOD = re.compile(
     r"_?(get_|make_)?(init|initial|initiali[sz]e|zero|begin|default)_?(hidden|h|carry|mem|states?)(_states?)?"
 )
-_MODULE_MACHINERY = frozenset(vars(nn.Module())) - {"_buffers", "_modules", "_parameters"} | {
-    "_flat_weight_refs"
-}
-_OPAQUE = (type, types.ModuleType, types.FunctionType, types.MethodType, torch.Tensor)
-_PLAIN = (int, float, str, type(None))
-
-
-class Slot(NamedTuple):
-    """A place in a module that holds a value."""
-
-    path: str
-    holder: Any
-    key: Any
-    value: Any
-
-
-def slots(root: Any, path: str = "", seen: set[int] | None = None) -> Iterator[Slot]:
-    """All that `root` holds, through attributes and containers."""
-    seen = set() if seen is None else seen
-    if isinstance(root, _PLAIN + _OPAQUE) or id(root) in seen:
-        return
-    seen.add(id(root))
-    holder = root if isinstance(root, list | tuple | deque | dict) else getattr(root, "__dict__", {})
-    for key, value in holder.items() if isinstance(holder, dict) else enumerate(holder):
-        if key in ("_buffers", "_modules", "_parameters"):
-            yield from slots(value, path, seen)
-        elif key not in _MODULE_MACHINERY:
-            inner = f"{path}.{key}" if path else str(key)
-            yield Slot(inner, holder, key, value)
-            yield from slots(value, inner, seen)
-
-
-def tensors_in(value: Any) -> list[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        return [value]
-    if isinstance(value, list | tuple | deque | dict):
-        return [
-            found
-            for each in (value.values() if isinstance(value, dict) else value)
-            for found in tensors_in(each)
-        ]
-    return []
 
 
 @cache
 def is_library_file(filename: str) -> bool:
     folders = [Path(torch.__file__).parent, Path(__file__).parents[1]]
     return "snntorch" in Path(filename).parts[-3:-1] or any(map(Path(filename).is_relative_to, folders))
+
+
+def layers(module: nn.Module) -> dict[str, nn.Module]:
+    return dict(nn.Module.named_modules(module))  # some libraries give modules() another meaning
 
 
 def _neuron_class() -> Any:
@@ -80,98 +44,121 @@ def is_spiking(module: nn.Module) -> bool:
     return isinstance(module, _neuron_class() or ())
 
 
-def run_model(module: nn.Module, function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
-    """Call into a private copy. snnTorch resets neurons through a global list, which must name the copy's."""
-    neurons = _neuron_class()
-    if neurons is None:
-        return function(*args, **kwargs)
-    everyone, neurons.instances = neurons.instances, list(filter(is_spiking, module.modules()))
-    try:
-        return function(*args, **kwargs)
-    finally:
-        neurons.instances = everyone
+def run_model(function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+    """The frame at which the user's code begins."""
+    return function(*args, **kwargs)
 
 
 def describe(error: BaseException) -> str:
-    """An exception from the user's code on one line, with where in that code it arose."""
-    frames = [
-        frame for frame in traceback.extract_tb(error.__traceback__) if not is_library_file(frame.filename)
+    """An exception from the user's code on one line, with the layer and the line where it arose."""
+    frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    own = [
+        each
+        for each in frames
+        if not is_library_file(name := each[0].f_code.co_filename) and "<frozen" not in name
     ]
-    frames = [frame for frame in frames if not frame.filename.startswith("<frozen")]
-    where = f" ({Path(frames[-1].filename).name}:{frames[-1].lineno})" if frames else ""
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}{where}"
+    owners = [owner for frame, _ in frames if isinstance(owner := frame.f_locals.get("self"), nn.Module)]
+    names = {id(layer): name for name, layer in layers(owners[0]).items()} if owners else {}
+    places = [f"layer '{names[id(owner)]}'" for owner in owners if names.get(id(owner))][-1:]
+    places += [f"{Path(frame.f_code.co_filename).name}:{line}" for frame, line in own[-1:]]
+    # TorchScript puts its own traceback before the reason.
+    reason = str(error).strip().splitlines()[-1:] if "TorchScript" in str(error) else [str(error)]
+    return f"{type(error).__name__}: {' '.join(' '.join(reason).split())[:600]}" + (
+        f" ({', '.join(places)})" if places else ""
+    )
 
 
-def private_copy(module: nn.Module) -> nn.Module:
-    """A copy on the CPU, in eval mode, with its state reset."""
+@contextmanager
+def borrowed(module: nn.Module) -> Iterator[nn.Module]:
+    """The module itself on the CPU, in float32 or wider, in eval mode and reset."""
     while isinstance(module, nn.DataParallel) or hasattr(module, "_orig_mod"):
         module = module.module if isinstance(module, nn.DataParallel) else module._orig_mod  # type: ignore[assignment]
-    # What an earlier call left behind still hangs on its gradients' graph, which cannot be copied.
-    left = (slot.value for slot in slots(module) if isinstance(slot.value, torch.Tensor))
-    memo = {
-        id(each): each.detach().cpu().clone()
-        for each in left
-        if not each.is_leaf or not (each.is_cpu or isinstance(each, nn.Parameter))
-    }
-    try:
-        private = copy.deepcopy(module, memo).cpu()
-        private.eval()
-    except Exception as error:
-        raise NdtcError(
-            f"cannot copy the model, which export must do to leave it unchanged: {describe(error)}"
-        ) from error
-    for name, weight in private.named_parameters():
+    for name, weight in nn.Module.named_parameters(module):
         if nn.parameter.is_lazy(weight):
             raise NdtcError(f"the parameter '{name}' has no values yet; load the trained weights first")
-        if weight.dtype in (torch.float16, torch.bfloat16):
-            raise NdtcError(
-                f"the parameter '{name}' is {weight.dtype}; convert the model with .float() first"
-            )
         if not weight.isfinite().all():
             raise NdtcError(
                 f"the parameter '{name}' holds NaN or infinity; check the training and the checkpoint"
             )
-    return _after_reset(private)
+    with _plain_pytorch(module):
+        as_given = Snapshot(module)
+        try:
+            for _, holder, key, value in slots(module):
+                if isinstance(value, torch.Tensor) and not isinstance(holder, tuple):
+                    is_half = value.dtype in (torch.float16, torch.bfloat16)
+                    plain = value.data.to("cpu", torch.float32 if is_half else None)
+                    if value.is_inference() or not value.is_leaf:
+                        holder[key] = plain.clone()  # a reset may write to it, or cut it from its gradients
+                    elif is_half or not value.is_cpu:
+                        value.data = plain
+            module.eval()
+            reset(module)
+            yield module
+        finally:
+            as_given.restore()
 
 
-def methods(module: nn.Module, pattern: re.Pattern[str]) -> Iterator[Callable[[], Any]]:
-    """The module's methods with such a name, ready to call. One that needs a batch size is given 1."""
-    for name in filter(pattern.fullmatch, dir(type(module))):
-        method = getattr(module, name)
-        if inspect.ismethod(method) and method.__self__ is module and not _is_pytorchs(method):
-            needed = [
-                each.name
-                for each in inspect.signature(method).parameters.values()
-                if each.default is each.empty and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
-            ]
-            given = {name: torch.device("cpu") if "dev" in name else 1 for name in needed}
-            if sum("dev" not in name for name in needed) <= 1:
-                yield lambda method=method, given=given: run_model(module, method, **given)  # type: ignore[misc]
+@contextmanager
+def _plain_pytorch(module: nn.Module) -> Iterator[None]:
+    """Without gradients or fused kernels, so that recurrent layers and attention show their parts."""
+    fused, fast = torch.backends.mkldnn.enabled, torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
+    torch.backends.mha.set_fastpath_enabled(False)
+    # snnTorch resets neurons through a global list, which must name no other model's.
+    neurons = _neuron_class() or SimpleNamespace(instances=[])
+    everyone, neurons.instances = neurons.instances, list(filter(is_spiking, layers(module).values()))
+    try:
+        with (
+            torch.inference_mode(False),
+            torch.no_grad(),
+            torch.random.fork_rng([]),
+            torch.jit.optimized_execution(False),
+            torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            yield
+    finally:
+        neurons.instances = everyone
+        torch.backends.mkldnn.enabled = fused
+        torch.backends.mha.set_fastpath_enabled(fast)
 
 
-def _is_pytorchs(method: types.MethodType) -> bool:
-    return str(method.__module__).startswith("torch.")  # such as ModuleDict.clear
+def method_results(module: nn.Module, pattern: re.Pattern[str]) -> list[Any]:
+    """Call each method with such a name, for a batch of one. Undo any that draws or changes weights."""
+    is_scripted = isinstance(module, torch.jit.ScriptModule)
+    results = []
+    for name in filter(pattern.fullmatch, module._c._method_names() if is_scripted else dir(type(module))):  # type: ignore[operator, union-attr]
+        method, cpu = getattr(module, name), torch.device("cpu")
+        if not (is_scripted or inspect.ismethod(method)) or (
+            not is_scripted and method.__module__.startswith("torch.")
+        ):
+            continue  # such as ModuleDict.clear
+        before, generator = Snapshot(module), torch.get_rng_state()
+        weights = [each.clone() for each in nn.Module.parameters(module)]
+        for call in (
+            method,
+            partial(method, 1),
+            partial(method, 1, cpu),
+            partial(method, cpu),
+            partial(method, cpu, 1),
+        ):
+            with suppress(Exception):  # other arguments, or a method of that name with another purpose
+                result, now = call(), list(nn.Module.parameters(module))
+                kept = len(now) == len(weights) and all(map(torch.equal, weights, now))
+                if kept and torch.equal(generator, torch.get_rng_state()):
+                    results.append(result)
+                    break
+            before.restore()
+    return results
 
 
-def _after_reset(module: nn.Module) -> nn.Module:
-    for neuron in filter(is_spiking, module.modules()):
+def reset(module: nn.Module, name: str = "") -> list[str]:
+    """Have the module reset itself, or else its layers. Returns the names of those that could."""
+    for neuron in filter(is_spiking, () if name else layers(module).values()):
         if isinstance(getattr(neuron, "reset", None), torch.Tensor) and hasattr(neuron, "reset_mem"):
             neuron.reset_mem()  # type: ignore[operator]  # it has run before
-    reset, generator = copy.deepcopy(module), torch.get_rng_state()
-    try:
-        _reset(reset)
-    except Exception:  # a method of that name with another purpose
-        return module
-    before, after = ([*each.parameters()] for each in (module, reset))
-    kept = len(before) == len(after) and all(map(torch.equal, before, after))
-    return reset if kept and torch.equal(generator, torch.get_rng_state()) else module
-
-
-def _reset(module: nn.Module) -> None:
-    resets = list(methods(module, RESET_METHOD))
-    if not resets:
-        for child in module.children():
-            if not is_spiking(child):
-                _reset(child)
-    for method in resets or methods(module, INIT_METHOD):
-        method()
+    if is_spiking(module) or method_results(module, RESET_METHOD):
+        return [name]
+    done = [each for key, child in nn.Module.named_children(module) for each in reset(child, f"{name}{key}.")]
+    method_results(module, INIT_METHOD)
+    return done

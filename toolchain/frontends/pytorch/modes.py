@@ -7,7 +7,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ndtc.frontends.pytorch.instance import tensors_in
+from ndtc.frontends.pytorch.contents import tensors_in
 
 LEAVING_PYTORCH = frozenset(["numpy", "tolist", "__array__", "__dlpack__", "data_ptr"])
 VALUE_BY_VALUE = frozenset(["add", "sub", "rsub", "mul", "div", "rdiv", "neg", "pow", "abs", "clamp", "exp"])

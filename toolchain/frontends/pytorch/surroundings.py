@@ -6,16 +6,17 @@ import pickle
 import random
 import types
 from collections import deque
-from collections.abc import Hashable
-from contextlib import suppress
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from ndtc.frontends.pytorch.calling import Stepper
-from ndtc.frontends.pytorch.instance import is_library_file, slots
+from ndtc.frontends.pytorch.contents import slots
+from ndtc.frontends.pytorch.instance import is_library_file, layers
+from ndtc.frontends.pytorch.stepper import Stepper
 from ndtc.support.errors import NdtcError
 
 SMALL = 16  # values in a tensor or list that may be a counter
@@ -27,7 +28,7 @@ def is_number(value: Any) -> bool:
 
 def _functions(module: nn.Module) -> dict[types.FunctionType, dict[str, Any]]:
     """The user's own functions that the module can reach, each with the outside values that it names."""
-    classes = {kind for each in module.modules() for kind in type(each).__mro__}
+    classes = {kind for each in layers(module).values() for kind in type(each).__mro__}
     held = [slot.value for slot in slots(module)]
     classes |= {
         type(each) for each in held if hasattr(each, "__dict__") and not isinstance(each, torch.Tensor)
@@ -60,14 +61,14 @@ def _named_by(function: types.FunctionType) -> dict[str, Any]:
 
 
 def outside_state(module: nn.Module) -> dict[str, Hashable]:
-    """The numbers that the module's code reads and a copy does not carry: globals and class attributes."""
+    """The numbers that the module's code reads outside it: globals and class attributes."""
     found = {
         name: value
         for named in _functions(module).values()
         for name, value in named.items()
         if value is not None
     }
-    for kind in {type(each) for each in module.modules()}:
+    for kind in {type(each) for each in layers(module).values()}:
         found |= {f"{kind.__name__}.{name}": value for name, value in vars(kind).items()}
     found |= {
         f"{name}[{key}]": each
@@ -78,7 +79,7 @@ def outside_state(module: nn.Module) -> dict[str, Hashable]:
     return {name: value for name, value in found.items() if is_number(value) and math.isfinite(value)}
 
 
-def generator_states(stepper: Stepper) -> bytes:
+def _generator_states(stepper: Stepper) -> bytes:
     """Python's and NumPy's random generators; PyTorch's draws are seen as operators."""
     held = [slot.value for slot in stepper.slots()]
     states: list[Any] = [each.bit_generator.state for each in held if isinstance(each, np.random.Generator)]
@@ -90,8 +91,11 @@ def generator_states(stepper: Stepper) -> bytes:
     return pickle.dumps(states)
 
 
-def check_generators(stepper: Stepper, before: bytes) -> None:
-    if generator_states(stepper) != before:
+@contextmanager
+def without_randomness(stepper: Stepper) -> Iterator[None]:
+    before = _generator_states(stepper)
+    yield
+    if _generator_states(stepper) != before:
         raise NdtcError(
             "cannot export the model: it draws random numbers from Python or NumPy even in eval mode"
         )

@@ -1,7 +1,7 @@
 """Recording what a module computes, operator by operator, while it really runs."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
@@ -17,7 +17,8 @@ from torch import nn
 from ndtc.frontends import layers
 from ndtc.frontends.pytorch.activations import Activations
 from ndtc.frontends.pytorch.aten import FACTORIES, LOWERINGS, MOVES, PRODUCTS, truth
-from ndtc.frontends.pytorch.instance import is_library_file, run_model, tensors_in
+from ndtc.frontends.pytorch.contents import tensors_in
+from ndtc.frontends.pytorch.instance import is_library_file, run_model
 from ndtc.frontends.pytorch.memory import Memory, concrete
 from ndtc.frontends.pytorch.modes import Functions, Operators, is_mask
 from ndtc.frontends.tensor import Tensor, Unsupported, constant_addresses
@@ -39,7 +40,8 @@ class Tracer:
         self.timeline = Timeline()
         self.memory = Memory()
         self.steering: set[Site] = set()  # what computes values that Python or an index then reads
-        self.longest_time_axis = 0
+        self.made: list[Array] = []  # in a whole sequence, every tensor's addresses
+        self._noise: set[torch.UntypedStorage] = set()
         self._steering_events: set[int] = set()
         self._module = self._inside = module
         self._names = {id(each): name for name, each in module.named_modules()}
@@ -64,10 +66,24 @@ class Tracer:
     def read(self, tensor: torch.Tensor) -> Tensor:
         return Tensor(self.timeline, self.memory.read(tensor))
 
-    def result(self, output: torch.Tensor) -> Tensor:
-        """What the last recorded call returned."""
-        self._functions.check_not_picked(output)
-        return self.read(output)
+    def results(self, outputs: Mapping[str, Any]) -> dict[str, Array]:
+        """The addresses of what the last recorded call returned."""
+        self._functions.check_not_picked(outputs)
+        self._check_not_noise(outputs)
+        read = self.memory.read
+        return {
+            key: np.stack([*map(read, each)]) if isinstance(each, list) else read(each)
+            for key, each in outputs.items()
+        }
+
+    def _is_noise(self, tensor: torch.Tensor) -> bool:
+        return (
+            bool(self._noise) and tensor.layout == torch.strided and tensor.untyped_storage() in self._noise
+        )
+
+    def _check_not_noise(self, values: Any) -> None:
+        if any(map(self._is_noise, tensors_in(values))):
+            self._refuse("it draws random numbers even in eval mode; a decoder must be deterministic")
 
     def _locate(self) -> Site:
         """The innermost module that is running, and the innermost line of the user's own code."""
@@ -92,6 +108,7 @@ class Tracer:
 
     def _leave(self, values: Any, reason: str = "") -> None:
         """Values go where they cannot be followed. That is safe only if no input is behind them."""
+        self._check_not_noise(values)
         traced = [self.memory.read(tensor) for tensor in tensors_in(values) if self.memory.holds(tensor)]
         if any(map(self.timeline.depends_on_input, traced)):
             self._refuse(reason)
@@ -114,9 +131,20 @@ class Tracer:
         if func.is_view or torch.Tag.inplace_view in func.tags or name in UNMARKED_VIEWS or name in FACTORIES:
             return func(*args, **kwargs)
         if torch.Tag.nondeterministic_seeded in func.tags and name != "rrelu_with_noise":
-            self._refuse(
-                f"it draws random numbers ({name}) even in eval mode; a decoder must be deterministic"
-            )
+            drawn = func(*args, **kwargs)
+            self._noise.update(each.untyped_storage() for each in tensors_in(drawn))
+            return drawn
+        if self._noise:
+            # Spiking libraries draw their noise even where its strength is zero.
+            gains = [each for each in args if not any(map(self._is_noise, tensors_in(each)))]
+            if (
+                func._opname == "mul"
+                and len(gains) == 1
+                and self._is_fixed(gains[0])
+                and not torch.as_tensor(gains[0]).any()
+            ):
+                return torch.zeros_like(func(*args, **kwargs))
+            self._check_not_noise([args, kwargs])
         if torch.Tag.data_dependent_output in func.tags:
             self._leave(args, f"it turns a tensor into a Python value; {BRANCHING_HINT}")
             return func(*args, **kwargs)
@@ -240,11 +268,10 @@ class Tracer:
             if self.memory.holds(result) or (addresses >= 0).any():
                 fitted = addresses.reshape(result.shape) if addresses.size == result.numel() else addresses
                 self.memory.write(result, fitted)
-                if ("pad" in name or name == "convolution") and fitted.size:
-                    axis = self.timeline.time_axis([fitted])
-                    self.longest_time_axis = max(
-                        self.longest_time_axis, 0 if axis is None else fitted.shape[axis]
-                    )
+                if self.timeline.now is None:
+                    self.made.append(fitted)
+                if "pad" in name or name == "convolution":
+                    self.timeline.note_padding(fitted)
 
     def _unsupported(self, reason: str, result: torch.Tensor, given: list[torch.Tensor]) -> Array:
         """Stands for a result that cannot be computed. That is an error only if the output needs it."""

@@ -1,0 +1,11 @@
+"""However a module passes its state, export is right or refuses; given the loop's outputs, it is right."""
+
+import pytest
+from stateful_modules import check_module, written
+
+
+@pytest.mark.usefixtures("short_checks")
+@pytest.mark.parametrize("first", range(0, 300, 20))
+def test_twenty_modules(first):
+    for seed in range(first, first + 20):
+        assert check_module(seed) or not written(seed).has_one_reading, written(seed).source

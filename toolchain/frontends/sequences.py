@@ -1,0 +1,108 @@
+"""Turning a model that takes a whole sequence into a step that takes one bin."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from ndtc.frontends.convention import Convention, Model, Unrolled, call_once, repeated
+from ndtc.frontends.rolling import roll
+from ndtc.frontends.scheduling import schedule
+from ndtc.frontends.streams import MAX_EVENTS, MAX_WARM_UP, ChangesLater, Unsteady
+from ndtc.frontends.tensor import POSITION_BITS, Tensor, source_addresses
+from ndtc.frontends.timeline import Timeline
+from ndtc.graph import Graph
+from ndtc.graph.operations import Array
+from ndtc.support.errors import NdtcError
+
+FIRST_STEPS, BLIND_STEPS = 21, 300
+
+
+def stream(model: Model, convention: Convention, check: Callable[[Graph, int], Graph]) -> Graph:
+    """Trace ever longer sequences, until one rolls into a step that passes `check`."""
+    length = _first_length(model, convention)
+    limit = max(BLIND_STEPS, 4 * length)
+    while True:
+        timeline = _traced(model, convention, length)
+        try:
+            reach = timeline.longest_time_axis - length
+            if reach > length // 2 and not convention.is_fixed:
+                raise ChangesLater(f"it reaches back {reach:,} bins", reach)
+            # A padded convolution's surplus outputs fall on the last step, so that is left out.
+            return check(roll(timeline, length - 1), length - 1)
+        except Unsteady as error:
+            foreseen = error.step if isinstance(error, ChangesLater) else 0
+            hopeless = foreseen > MAX_WARM_UP or length >= max(limit, 4 * foreseen)
+            if convention.is_fixed or hopeless or len(timeline.events) > MAX_EVENTS // 2:
+                raise NdtcError(
+                    f"cannot export faithfully: {error}. To stream, every step must compute the same; "
+                    "or give --window N to run the model on the last N bins at each step"
+                ) from error
+        length = max(2 * length, 2 * foreseen + 20)
+
+
+def obstacle(model: Model, convention: Convention) -> str | None:
+    """Why the model cannot stream, if a short trace shows that."""
+    try:
+        schedule(_traced(model, convention, _first_length(model, convention)))
+    except NdtcError as error:
+        return str(error).split(";")[0]
+    return None
+
+
+def _first_length(model: Model, convention: Convention) -> int:
+    """Short, but well past the bins that a convolution without padding gives no output for."""
+    if convention.is_fixed:
+        return convention.length
+    with suppress(NdtcError):
+        answers = call_once(model, convention, repeated(model.calib, FIRST_STEPS))
+        return FIRST_STEPS + (3 * max(FIRST_STEPS - len(answers), 0) if convention.time_axes else 0)
+    return max(3 * convention.length, FIRST_STEPS)
+
+
+def _traced(model: Model, convention: Convention, length: int) -> Timeline:
+    unrolled = model.unroll(convention, repeated(model.calib, length))
+    answers = convention.answers(unrolled.results)[:length]
+    if not convention.time_axes:
+        answers = _at_every_step(unrolled, answers[0], length)
+    for step, row in enumerate(answers, length - len(answers)):
+        unrolled.timeline.output(Tensor(unrolled.timeline, row), step)
+    return unrolled.timeline
+
+
+def _at_every_step(unrolled: Unrolled, answer: Array, length: int) -> Array:
+    """Repeats, for the earlier bins, what the model does only to the last bin of its sequences."""
+    timeline = unrolled.timeline
+    histories: dict[int, Array] = {}  # for each value at the last bin, the same value at every bin
+    for addresses in (each for each in unrolled.tensors if each.size and length in each.shape):
+        axis = timeline.time_axis([addresses])
+        if axis is not None and addresses.shape[axis] == length:
+            columns = np.moveaxis(addresses, axis, -1).reshape(-1, length)
+            histories.update((int(column[-1]), column) for column in columns if column[-1] >= 0)
+    head: set[int] = set()
+    waiting = [answer]
+    while waiting:
+        made = [address for address in waiting.pop().ravel().tolist() if address >= 0]
+        for number in {address >> POSITION_BITS for address in made if address not in histories} - head:
+            if timeline.newest_inputs[number] not in (-1, length - 1):
+                raise NdtcError(
+                    "the model's output depends on the whole sequence, however long, so it cannot stream; "
+                    "give --window N to run it on the last N bins at each step"
+                )
+            head.add(number)
+            waiting += timeline.events[number].operands
+
+    def over_time(addresses: Array) -> Array:
+        columns = [histories.get(each, np.full(length, each)) for each in addresses.ravel().tolist()]
+        return np.stack(columns, axis=1).reshape(length, *addresses.shape)
+
+    for number in sorted(head):
+        event = timeline.events[number]
+        operands = list(map(over_time, event.operands))
+        copies = [
+            timeline.record(replace(event, operands=[operand[step] for operand in operands]))
+            for step in range(length)
+        ]
+        histories.update(zip(source_addresses(number, event.size).tolist(), np.stack(copies).T, strict=True))
+    return over_time(answer)
