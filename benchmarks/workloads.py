@@ -126,5 +126,5 @@ def workload(name: str) -> Workload:
 
 
 @cache
-def exported(name: str, **options: Any) -> "ndtc.Decoder":
+def exported(name: str, **options: Any) -> ndtc.Decoder:
     return ndtc.export(workload(name).model, workload(name).calibration, **options)

@@ -87,7 +87,7 @@ def _read_record(path: PathLike, tensors: Mapping[str, Tensor]) -> dict[str, Any
     try:
         with safetensors.safe_open(Path(path), "pt") as file:
             text = (file.metadata() or {})[RECORD]
-    except (safetensors.SafetensorError, KeyError):
+    except safetensors.SafetensorError, KeyError:
         return None
     damaged = NdtcError(f"{path} is damaged: it is not as ndtc wrote it; copy it again or train again")
     try:
@@ -101,7 +101,7 @@ def _read_record(path: PathLike, tensors: Mapping[str, Tensor]) -> dict[str, Any
         known = record["kind"] in KINDS
         timed = record["bin_s"] is None or 0 < record["bin_s"] < math.inf
         named = all(isinstance(channel, str) for channel in record["channels"] or ())
-    except (ValueError, TypeError, KeyError, RecursionError):
+    except ValueError, TypeError, KeyError, RecursionError:
         raise damaged from None
     if not (intact and timed and named):
         raise damaged
@@ -121,7 +121,7 @@ def _from_paper_layout(
     try:
         features, inputs = saved["egru.0.weight"].shape
         outputs, units = saved["head.weight"].shape
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         raise NdtcError(
             f"{path} holds weights, but neither from `ndtc train` nor in the EGRU paper's layout; "
             f"name the model that they belong to, as in `ndtc export file.py:Model --weights {path}`"

@@ -74,7 +74,7 @@ class SSCDL(RecordingDecoder):
     def whole(self, counts: Tensor) -> Tensor:
         return self.decode(self.preprocessing.whole(counts))
 
-    def alone(self, branch: str) -> "SSCDL":
+    def alone(self, branch: str) -> SSCDL:
         """A copy with one branch."""
         settings: dict[str, Any] = self.settings | {"branch": branch}
         single = SSCDL(**settings)

@@ -30,10 +30,10 @@ TARGETS = {
 BOARD = Target("ndtc.backends.mcu.backend:Mcu", "A board of your own (docs/boards.md)")
 
 
-def backend_type(target: "PathLike") -> "type[Backend]":
+def backend_type(target: PathLike) -> type[Backend]:
     return pkgutil.resolve_name(TARGETS.get(os.fspath(target).lower(), BOARD).backend)
 
 
-def open_backend(target: "PathLike", **options: Unpack["Options"]) -> "Backend":
+def open_backend(target: PathLike, **options: Unpack[Options]) -> Backend:
     name = os.fspath(target)
     return backend_type(name)(name.lower() if name.lower() in TARGETS else name, **options)

@@ -21,7 +21,7 @@ MAP_SHARES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
 
 @dataclass
 class Evaluation:
-    decoder: "Decoder"
+    decoder: Decoder
     task: Task
     block: Block
 
@@ -53,7 +53,7 @@ class Evaluation:
 
 
 def evaluate(
-    decoder: "Decoder", task: Task, trials: int = 200, seed: int = 0, reset: bool = False, **target: Any
+    decoder: Decoder, task: Task, trials: int = 200, seed: int = 0, reset: bool = False, **target: Any
 ) -> Evaluation:
     """Run `trials` trials through `decoder.stream(**target)`."""
     _check_fit(decoder, task, trials)
@@ -62,7 +62,7 @@ def evaluate(
 
 
 def success_map(
-    decoder: "Decoder",
+    decoder: Decoder,
     task: Task,
     trials: int = 50,
     seed: int = 0,
@@ -87,7 +87,7 @@ def success_map(
 
 
 def _map_row(
-    decoder: "Decoder",
+    decoder: Decoder,
     task: Task,
     silenced: float,
     trials: int,
@@ -101,7 +101,7 @@ def _map_row(
         return [block.outcomes.summary()["success"] for block in blocks]
 
 
-def _check_fit(decoder: "Decoder", task: Task, trials: int) -> None:
+def _check_fit(decoder: Decoder, task: Task, trials: int) -> None:
     inputs, outputs = decoder.source.input.size, decoder.source.output.size
     if trials < 1:
         raise NdtcError(f"expected at least one trial, not {trials}")

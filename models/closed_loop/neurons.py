@@ -19,7 +19,7 @@ class Population:
     high_hz: np.ndarray
 
     @classmethod
-    def random(cls, rng: np.random.Generator, shape: int | tuple[int, ...] = 96) -> "Population":
+    def random(cls, rng: np.random.Generator, shape: int | tuple[int, ...] = 96) -> Population:
         direction = np.exp(1j * rng.uniform(-np.pi, np.pi, shape))
         return cls(direction, rng.uniform(0, 5, shape), rng.uniform(40, 100, shape))
 

@@ -24,7 +24,7 @@ class Outcomes:
     gap: np.ndarray  # at the end: the distance to the target's edge, or 0 inside it
 
     @classmethod
-    def joined(cls, parts: Sequence["Outcomes"]) -> "Outcomes":
+    def joined(cls, parts: Sequence[Outcomes]) -> Outcomes:
         return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
 
     def summary(self) -> dict[str, float]:

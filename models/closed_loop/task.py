@@ -99,7 +99,7 @@ class Trials:
     def step(self, outputs: np.ndarray) -> None:
         self.cursor.advance(np.ascontiguousarray(outputs, np.float32).view(np.complex64)[..., 0])
 
-    def replace(self, which: np.ndarray, others: "Trials") -> None:
+    def replace(self, which: np.ndarray, others: Trials) -> None:
         """Put `others` in the places that the mask `which` marks, and let the rest go on."""
         for name, value in vars(others.cursor).items():
             merged = np.broadcast_to(getattr(self.cursor, name), self.cursor.offset.shape).copy()

@@ -73,7 +73,7 @@ def test_a_net_after_a_training_step(name):
         expected = run(fresh.eval(), torch.tensor(UNSEEN)[:, None])[:, 0].numpy()
     left = [each.clone() for each in net.buffers()]
     assert_captured(net, expected)
-    assert net.training and all(map(torch.equal, left, net.buffers()))
+    assert net.training and all(map(torch.equal, left, net.buffers(), strict=True))
 
 
 @pytest.mark.parametrize("converted", [False, True])

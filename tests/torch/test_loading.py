@@ -63,7 +63,7 @@ def test_checkpoints(save, tmp_path):
     trained, fresh = network(), network()
     save(trained.state_dict(), tmp_path / "saved.ckpt")
     load_weights(fresh, tmp_path / "saved.ckpt")
-    assert all(map(torch.equal, trained.parameters(), fresh.parameters()))
+    assert all(map(torch.equal, trained.parameters(), fresh.parameters(), strict=True))
 
 
 def test_pruning_masks_are_applied(tmp_path):

@@ -370,4 +370,4 @@ def test_a_used_module_starts_afresh_and_is_left_as_it_was():
     generator = torch.get_rng_state()
     assert_captured(module, expected)
     assert module.h is left and module.training and torch.equal(generator, torch.get_rng_state())
-    assert all(map(torch.equal, weights.values(), module.state_dict().values()))
+    assert all(map(torch.equal, weights.values(), module.state_dict().values(), strict=True))

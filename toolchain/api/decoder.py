@@ -72,7 +72,7 @@ class Decoder(Compiled):
             )
         return run.outputs
 
-    def stream(self, target: PathLike = GENERIC_BOARD, **options: Unpack[Options]) -> "Stream":
+    def stream(self, target: PathLike = GENERIC_BOARD, **options: Unpack[Options]) -> Stream:
         """The decoder, reset, to be stepped one bin at a time."""
         backend = open_backend(target, **options)
         return Stream(self, backend.open(self), saturate=backend.quantized)
@@ -84,7 +84,7 @@ class Decoder(Compiled):
         *,
         behaviour: str | None = None,
         **options: Unpack[Options],
-    ) -> "Profile":
+    ) -> Profile:
         """What the decoder costs on `target`, and what it lost against float."""
         from ndtc.profile import profile
 
@@ -164,7 +164,7 @@ def load(path: PathLike) -> Decoder:
     return decoder
 
 
-def remembers_inputs(make: Callable[Arguments, Decoder]) -> Callable[Arguments, Decoder]:
+def remembers_inputs[**Arguments](make: Callable[Arguments, Decoder]) -> Callable[Arguments, Decoder]:
     """For a function that makes a decoder: `save` then spares every file that its arguments name."""
 
     @functools.wraps(make)

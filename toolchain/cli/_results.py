@@ -23,7 +23,7 @@ def print_rows(rows: Sequence[object], table: Callable[..., str], as_json: bool)
     click.echo(json.dumps(rows, indent=2) if as_json else table(rows))
 
 
-def write_plot(plot: Path, figure: "Figure") -> None:
+def write_plot(plot: Path, figure: Figure) -> None:
     from ndtc.support.files import write_file
     from ndtc.support.pictures import picture_bytes
 

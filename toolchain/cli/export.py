@@ -33,7 +33,7 @@ def _literals(
     return arguments or None
 
 
-def summary(decoder: "Decoder") -> str:
+def summary(decoder: Decoder) -> str:
     graph, provenance = decoder.quantized, decoder.provenance
     kind = "counts" if decoder.takes_counts else "real-valued features"
     bins = f" every {decoder.bin_s * 1e3:g} ms" if decoder.bin_s else ""

@@ -27,7 +27,7 @@ def command(
     html: Path | None,
     target: str,
     behaviour: str | None,
-    **options: Unpack["Options"],
+    **options: Unpack[Options],
 ) -> None:
     """Show what a decoder costs, and what it lost against float.
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     metavar="Y.npy",
     help="The outputs, time by outputs: .npy, .npz, .mat or .csv.",
 )
-def command(decoder: str, data: str, output: Path, target: str, **options: Unpack["Options"]) -> None:
+def command(decoder: str, data: str, output: Path, target: str, **options: Unpack[Options]) -> None:
     """Run a decoder on a recording."""
     import ndtc
     from ndtc.recordings.saving import save_outputs

@@ -13,7 +13,7 @@ def _size(size: int) -> str:
     return f"{size >> 20} MiB" if size % (1 << 20) == 0 else f"{size / 1024:g} KiB"
 
 
-def _figures(board: "Board") -> str:
+def _figures(board: Board) -> str:
     figures = [
         f"{board.clock_hz / 1e6:g} MHz",
         f"{_size(board.flash.size)} flash",

@@ -83,7 +83,7 @@ def _argument_of(activation: Activation, result: Node, loop: Collection[Node]) -
             return False
         if pattern.op == "requantize":
             return True  # checked once the argument is known
-        return _same_operation(pattern, node) and all(map(matches, pattern.inputs, node.inputs))
+        return _same_operation(pattern, node) and all(map(matches, pattern.inputs, node.inputs, strict=False))
 
     if not matches(activation.result, result):
         return None

@@ -27,7 +27,7 @@ class LoopStyle:
     rare: set[Node]  # comparisons that seldom hold, and so are worth a branch
 
     @staticmethod
-    def of(graph: Graph, core: Processor) -> "LoopStyle":
+    def of(graph: Graph, core: Processor) -> LoopStyle:
         products = [node for node in graph.nodes if node.op in PRODUCTS]
         sparse = (
             graph.updates.get(node.inputs[0], node.inputs[0]) for node in products if node["density"] < RARE

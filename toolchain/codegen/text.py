@@ -69,7 +69,7 @@ def indented(lines: list[str]) -> list[str]:
 class Names:
     """Hands out identifiers, each once."""
 
-    def __init__(self, *reserved: str, outer: "Names | None" = None) -> None:
+    def __init__(self, *reserved: str, outer: Names | None = None) -> None:
         """With `outer`, these are a function's own: they may recur in another, but hide no outer one."""
         self._outer, self._taken = outer, set(reserved)
         self._taken_inside: set[str] = set()

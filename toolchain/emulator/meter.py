@@ -59,7 +59,7 @@ class _State(ctypes.Structure):
 class Meter:
     """Runs an engine and counts. `price(address, size)` is asked once for each block."""
 
-    def __init__(self, engine: "Engine", price: Callable[[int, int], Block]) -> None:
+    def __init__(self, engine: Engine, price: Callable[[int, int], Block]) -> None:
         self.blocks: list[Block] = []
         self.on_poll: Callable[[], None] | None = None
         self._price = price
@@ -99,7 +99,7 @@ class Meter:
         next(server)
         self.state.ask = _Ask(server.send)
 
-    def _serve(self) -> Generator[int, int, None]:
+    def _serve(self) -> Generator[int, int]:
         # ctypes drops what a callback raises, and Ctrl-C is raised on entering one, before any `try`.
         # A generator is resumed inside its `try`.
         try:

@@ -17,7 +17,7 @@ def meter_library() -> ctypes.CDLL:
     return ctypes.CDLL(load_native({"meter.c": source})._name, ctypes.RTLD_GLOBAL)
 
 
-def open_engine(model: str) -> "Engine":
+def open_engine(model: str) -> Engine:
     # meter.c replaces one slow function of Unicorn's if it is loaded first, on Linux. Results are the same.
     meter = meter_library()
     from ndtc.emulator.engine import Engine

@@ -77,5 +77,5 @@ class Pricing:
 
     def prices(self, run: list[Instruction]) -> list[int]:
         """Cycles for each of consecutive instructions. What leaving the last one adds is not included."""
-        joins = [0, *map(self.falling_through, run, run[1:])]
+        joins = [0, *map(self.falling_through, run, run[1:], strict=False)]
         return [self.price(instruction) + join for instruction, join in zip(run, joins, strict=False)]

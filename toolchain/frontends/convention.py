@@ -115,7 +115,7 @@ class Convention:
         padded = np.pad(rows, ((self.window - 1, 0), (0, 0)))
         return np.lib.stride_tricks.sliding_window_view(padded, self.window, axis=0).transpose(0, 2, 1)
 
-    def described(self, model: "Model", stated: Mapping[str, Any]) -> str:
+    def described(self, model: Model, stated: Mapping[str, Any]) -> str:
         """The call, in a line."""
         given = ["x", *(f"{argument}={model.spelled(key)}" for argument, key in self.wiring.state.items())]
         given = given[: 1 if self.wiring.restarts or self.window is None else None]

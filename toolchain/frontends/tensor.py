@@ -47,13 +47,13 @@ class Space:
         self._nodes: list[Node] = []
         self._numbers: dict[Node, int] = {}
 
-    def constant(self, values: Any) -> "Tensor":
+    def constant(self, values: Any) -> Tensor:
         return Tensor(self, constant_addresses(values))
 
-    def tensor(self, operand: Operand) -> "Tensor":
+    def tensor(self, operand: Operand) -> Tensor:
         return operand if isinstance(operand, Tensor) else self.constant(operand)
 
-    def wrap(self, node: Node, shape: Sequence[int] = (-1,)) -> "Tensor":
+    def wrap(self, node: Node, shape: Sequence[int] = (-1,)) -> Tensor:
         if node.op == "const":
             return self.constant(node["value"]).reshape(shape)
         if node not in self._numbers:
@@ -103,7 +103,7 @@ class Space:
         return self.wrap(node, terms.shape[1:]).addresses
 
 
-def _operator(op: str, swapped: bool = False) -> Callable[["Tensor", Operand], "Tensor"]:
+def _operator(op: str, swapped: bool = False) -> Callable[[Tensor, Operand], Tensor]:
     return lambda a, b: apply(op, b, a) if swapped else apply(op, a, b)
 
 
@@ -132,39 +132,39 @@ class Tensor:
             raise Unsupported("its weights or settings depend on the input; they must be constant")
         return constant_values(self.addresses)
 
-    def layout(self, move: Callable[..., Array], *args: Any, **kwargs: Any) -> "Tensor":
+    def layout(self, move: Callable[..., Array], *args: Any, **kwargs: Any) -> Tensor:
         """Any NumPy function that only moves values, as in `x.layout(np.roll, 1, axis=0)`."""
         return Tensor(self.space, move(self.addresses, *args, **kwargs))
 
-    def __getitem__(self, index: Any) -> "Tensor":
+    def __getitem__(self, index: Any) -> Tensor:
         return Tensor(self.space, self.addresses[index])
 
-    def reshape(self, shape: Sequence[int]) -> "Tensor":
+    def reshape(self, shape: Sequence[int]) -> Tensor:
         return self.layout(np.reshape, tuple(shape))
 
-    def transpose(self, axes: Sequence[int] | None = None) -> "Tensor":
+    def transpose(self, axes: Sequence[int] | None = None) -> Tensor:
         return self.layout(np.transpose, axes)
 
-    def split(self, sections: int | Sequence[int], axis: int = -1) -> list["Tensor"]:
+    def split(self, sections: int | Sequence[int], axis: int = -1) -> list[Tensor]:
         return [Tensor(self.space, part) for part in np.split(self.addresses, sections, axis)]
 
-    def pad(self, widths: Sequence[Sequence[int]], value: float = 0.0) -> "Tensor":
+    def pad(self, widths: Sequence[Sequence[int]], value: float = 0.0) -> Tensor:
         return self.layout(np.pad, widths, constant_values=constant_addresses(value))
 
-    def sum(self, axes: Axes = None, keepdims: bool = False) -> "Tensor":
+    def sum(self, axes: Axes = None, keepdims: bool = False) -> Tensor:
         return self._reduce("sum", axes, keepdims)
 
-    def max(self, axes: Axes = None, keepdims: bool = False) -> "Tensor":
+    def max(self, axes: Axes = None, keepdims: bool = False) -> Tensor:
         return self._reduce("max", axes, keepdims)
 
-    def min(self, axes: Axes = None, keepdims: bool = False) -> "Tensor":
+    def min(self, axes: Axes = None, keepdims: bool = False) -> Tensor:
         return -(-self).max(axes, keepdims)
 
-    def mean(self, axes: Axes = None, keepdims: bool = False) -> "Tensor":
+    def mean(self, axes: Axes = None, keepdims: bool = False) -> Tensor:
         total = self.sum(axes, keepdims)
         return total / (self.size // max(total.size, 1))
 
-    def _reduce(self, kind: str, axes: Axes, keepdims: bool) -> "Tensor":
+    def _reduce(self, kind: str, axes: Axes, keepdims: bool) -> Tensor:
         every = range(self.ndim) if axes is None or not self.ndim else np.atleast_1d(axes)
         reduced = sorted(int(axis) % self.ndim for axis in every)
         kept = [length for axis, length in enumerate(self.shape) if axis not in reduced]
@@ -182,10 +182,10 @@ class Tensor:
     __gt__, __lt__ = _operator("gt"), _operator("gt", swapped=True)
     __ge__, __le__ = _operator("ge"), _operator("ge", swapped=True)
 
-    def __neg__(self) -> "Tensor":
+    def __neg__(self) -> Tensor:
         return apply("neg", self)
 
-    def __abs__(self) -> "Tensor":
+    def __abs__(self) -> Tensor:
         return apply("abs", self)
 
 

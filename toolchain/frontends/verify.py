@@ -103,7 +103,7 @@ class _Replay(Interpreter):
     """A run with some decisions flipped; or, given `plain`, a disturbed run that keeps its decisions."""
 
     def __init__(
-        self, graph: Graph, inputs: Array, flips: list[Flip], plain: "_Replay | None" = None, seed: int = 0
+        self, graph: Graph, inputs: Array, flips: list[Flip], plain: _Replay | None = None, seed: int = 0
     ) -> None:
         super().__init__(graph)
         self._random = np.random.default_rng(seed)
@@ -118,9 +118,7 @@ class _Replay(Interpreter):
                 self._evaluators[node] = self._disturbed(node, function)
         self.outputs = self.run(inputs)
 
-    def _deciding(
-        self, node: Node, decide: Evaluator, flips: list[Flip], plain: "_Replay | None"
-    ) -> Evaluator:
+    def _deciding(self, node: Node, decide: Evaluator, flips: list[Flip], plain: _Replay | None) -> Evaluator:
         forced = np.full_like(self.results[node], np.nan) if plain is None else plain.results[node]
         for flipped, step, position, result in flips:
             if flipped is node:

@@ -14,7 +14,7 @@ class Node:
     """One vector of `size` values, computed once a step. Nodes compare by identity."""
 
     op: str
-    inputs: tuple["Node", ...]
+    inputs: tuple[Node, ...]
     size: int
     dtype: DType = "float32"
     attrs: Mapping[str, Any] = field(default_factory=dict)
@@ -104,7 +104,7 @@ class Graph:
 
     def rewrite(
         self, rule: Callable[[Node, Node], Node | None], added: Mapping[Node, Node] | None = None
-    ) -> "Graph":
+    ) -> Graph:
         """A graph with each node replaced by `rule(node, original)`, or kept where that is None.
 
         `node` is `original` with its inputs already rewritten. The rule enters each memory that

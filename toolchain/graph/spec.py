@@ -129,7 +129,7 @@ def check(graph: Graph) -> None:
     for node in graph.nodes:
         try:
             legal = _legal(node, graph)
-        except (KeyError, TypeError, ValueError, AttributeError, IndexError):
+        except KeyError, TypeError, ValueError, AttributeError, IndexError:
             legal = False
         if not legal:
             raise NdtcError(f"layer {node.layer!r} holds a malformed or oversized {node.op!r} operation")

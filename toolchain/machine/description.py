@@ -3,7 +3,7 @@
 import re
 import tomllib
 from importlib import resources
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 
@@ -26,9 +26,6 @@ class Description(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A table of a hardware file. Its `__post_init__` refuses values by raising ValueError."""
 
 
-Kind = TypeVar("Kind", bound=Description)
-
-
 def parse(text: str) -> Table:
     """64e6 is a whole number."""
     return tomllib.loads(text, parse_float=lambda n: int(float(n)) if float(n).is_integer() else float(n))
@@ -43,7 +40,7 @@ def shipped_names(folder: str) -> list[str]:
     return sorted(file.name.removesuffix(".toml") for file in files if file.name.endswith(".toml"))
 
 
-def convert(table: Table, kind: type[Kind]) -> Kind:
+def convert[Kind: Description](table: Table, kind: type[Kind]) -> Kind:
     try:
         return msgspec.convert(table, kind)
     except msgspec.ValidationError as error:

@@ -39,7 +39,7 @@ class Tally:
     zero_weights: int = 0
     footprint: int = 0
 
-    def __add__(self, other: "Tally") -> "Tally":
+    def __add__(self, other: Tally) -> Tally:
         return Tally(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
 
     def per_step(self, steps: int) -> dict[str, Any]:

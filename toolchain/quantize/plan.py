@@ -38,7 +38,7 @@ class Plan:
     def __hash__(self) -> int:
         return hash((frozenset(self.precision.items()), self.arithmetic, self.compact))
 
-    def at_least(self, other: "Plan") -> "Plan":
+    def at_least(self, other: Plan) -> Plan:
         """The wider of the two plans' choices, layer by layer."""
         precision = {name: max(own, other.precision[name]) for name, own in self.precision.items()}
         arithmetic = max(self.arithmetic, other.arithmetic, key=list(Arithmetic).index)

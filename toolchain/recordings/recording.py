@@ -30,7 +30,7 @@ class Trials:
         go: np.ndarray | None = None,
         rewarded: np.ndarray | None = None,
         target: np.ndarray | None = None,
-    ) -> "Trials":
+    ) -> Trials:
         """From arrays with a row for each trial. Of several go cues, the first counts."""
 
         def column(values: np.ndarray) -> np.ndarray:
@@ -45,14 +45,14 @@ class Trials:
         )
 
     @staticmethod
-    def from_labels(labels: np.ndarray, bin_s: float) -> "Trials":
+    def from_labels(labels: np.ndarray, bin_s: float) -> Trials:
         """A trial for each run of equal rows. Rows with NaN lie between trials."""
         first = np.flatnonzero(np.r_[True, (labels[1:] != labels[:-1]).any(axis=1)])
         edges = np.r_[first, len(labels)] * bin_s
         known = ~np.isnan(labels[first]).any(axis=1)
         return Trials(edges[:-1][known], edges[1:][known])
 
-    def retimed(self, move: Callable[[np.ndarray], np.ndarray]) -> "Trials":
+    def retimed(self, move: Callable[[np.ndarray], np.ndarray]) -> Trials:
         go_s = None if self.go_s is None else move(self.go_s)
         return replace(self, start_s=move(self.start_s), end_s=move(self.end_s), go_s=go_s)
 
@@ -144,7 +144,7 @@ class Recording:
             f"--behaviour picks another to score, from {', '.join(self.behaviours)}"
         )
 
-    def noted(self, note: str) -> "Recording":
+    def noted(self, note: str) -> Recording:
         return replace(self, notes=(*self.notes, note))
 
     def _one_per_bin(self, values: np.ndarray, what: str) -> np.ndarray:

@@ -75,7 +75,7 @@ class Archive:
             self._file_size = Path(path).stat().st_size
         self.names = self._zip.namelist()
 
-    def __enter__(self) -> "Archive":
+    def __enter__(self) -> Archive:
         return self
 
     def __exit__(self, *exception: object) -> None:

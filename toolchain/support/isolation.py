@@ -7,15 +7,12 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable
-from typing import TypeVar
 
 from ndtc.support.errors import NdtcError
 from ndtc.support.files import PathLike
 
-Result = TypeVar("Result")
 
-
-def read_isolated(read: Callable[[], Result], path: PathLike, seconds: float) -> Result:
+def read_isolated[Result](read: Callable[[], Result], path: PathLike, seconds: float) -> Result:
     """What `read` returns or raises within so much processor time. Windows cannot fork, so reads in place."""
     if sys.platform == "win32":
         return read()
@@ -28,7 +25,7 @@ def read_isolated(read: Callable[[], Result], path: PathLike, seconds: float) ->
     try:
         with os.fdopen(receiving, "rb") as pipe:
             result = pickle.load(pipe)  # our own; nothing in the file is a pickle
-    except (EOFError, pickle.UnpicklingError):
+    except EOFError, pickle.UnpicklingError:
         raise NdtcError(f"{path} is damaged: the library that reads it crashed or did not finish") from None
     finally:
         os.kill(child, signal.SIGKILL)

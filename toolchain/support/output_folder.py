@@ -109,6 +109,6 @@ def _read_manifest(path: Path) -> dict[str, str]:
     """A damaged one lists nothing, so nothing is replaced or removed on its word."""
     try:
         listed = json.loads(path.read_bytes()) if path.is_file() else {}
-    except (OSError, ValueError, RecursionError):
+    except OSError, ValueError, RecursionError:
         return {}
     return listed if isinstance(listed, dict) else {}

@@ -13,7 +13,7 @@ class Flags(NamedTuple):
     v: bool | None = None
     lost: bool = False
     # For two words a known distance apart: the flags if no wrap-around lies between them.
-    unwrapped: "Flags | None" = None
+    unwrapped: Flags | None = None
     tested: Value = None  # what is zero if Z is set
 
 

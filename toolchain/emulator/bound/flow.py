@@ -40,7 +40,7 @@ class Block:
 class Loop:
     head: int
     members: frozenset[int]
-    body: list["Block | Loop"]
+    body: list[Block | Loop]
 
     @property
     def is_leaf(self) -> bool:

@@ -37,12 +37,12 @@ class State:
     phase: int = 0  # differs between paths that parted before the last test of an interleaved loop's counter
 
     @classmethod
-    def on_entry(cls) -> "State":
+    def on_entry(cls) -> State:
         registers = [unknown(_ARGUMENT) for _ in range(4)] + [None] * (REGISTER_COUNT - 4)
         registers[SP] = STACK_TOP
         return cls(registers)
 
-    def copy(self) -> "State":
+    def copy(self) -> State:
         return State(
             self.registers.copy(),
             self.flags,
@@ -55,7 +55,7 @@ class State:
             self.phase,
         )
 
-    def absorb(self, other: "State") -> "State":
+    def absorb(self, other: State) -> State:
         """Become a state that stands for both."""
         made: dict[tuple, tuple] = {}
         pairs = zip(self.registers, other.registers, strict=True)

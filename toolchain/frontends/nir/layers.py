@@ -69,7 +69,7 @@ def _affine(builder: Builder, entry: Entry, x: Signal) -> Signal:
     biases = np.broadcast_to(bias, count * rows).reshape(count, rows)
     weights = np.broadcast_to(weight.reshape(-1, rows, columns), (count, rows, columns))
     parts = [builder.slice(x.node, index * columns, (index + 1) * columns) for index in range(count)]
-    return Signal(builder.concat(list(map(builder.linear, parts, weights, biases))), shape)
+    return Signal(builder.concat(list(map(builder.linear, parts, weights, biases, strict=False))), shape)
 
 
 def _image(entry: Entry, x: Signal, rank: int) -> Shape:

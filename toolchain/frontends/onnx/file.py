@@ -45,7 +45,7 @@ def own_fact(model: onnx.ModelProto, key: str, kind: type) -> Any:
     notes = {note.key: note.value for note in model.metadata_props}
     try:
         value = json.loads(notes.get(f"ndtc.{key}", "null"))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
     return value if isinstance(value, kind) else None
 

@@ -55,7 +55,7 @@ class _Asked:
     def __init__(self, keys: dict[str, None], answer: Any) -> None:
         self._keys, self._answer = keys, answer
 
-    def __deepcopy__(self, memo: Any) -> "_Asked":
+    def __deepcopy__(self, memo: Any) -> _Asked:
         return self
 
     def __getitem__(self, key: Any) -> Any:

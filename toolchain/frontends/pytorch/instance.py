@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.nn.attention
@@ -19,7 +19,6 @@ from torch import nn
 from ndtc.frontends.pytorch.contents import Snapshot, slots
 from ndtc.support.errors import NdtcError
 
-T = TypeVar("T")
 RESET_METHOD = re.compile(r"(reset|clear)(_(all|states?|hidden|hidden_states?|mem|memory|buffers?))?")
 INIT_METHOD = re.compile(
     r"_?(get_|make_)?(init|initial|initiali[sz]e|zero|begin|default)_?(hidden|h|carry|mem|states?)(_states?)?"
@@ -44,7 +43,7 @@ def is_spiking(module: nn.Module) -> bool:
     return isinstance(module, _neuron_class() or ())
 
 
-def run_model(function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+def run_model[T](function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
     """The frame at which the user's code begins."""
     return function(*args, **kwargs)
 
@@ -144,7 +143,7 @@ def method_results(module: nn.Module, pattern: re.Pattern[str]) -> list[Any]:
         ):
             with suppress(Exception):  # other arguments, or a method of that name with another purpose
                 result, now = call(), list(nn.Module.parameters(module))
-                kept = len(now) == len(weights) and all(map(torch.equal, weights, now))
+                kept = len(now) == len(weights) and all(map(torch.equal, weights, now, strict=False))
                 if kept and torch.equal(generator, torch.get_rng_state()):
                     results.append(result)
                     break

@@ -28,7 +28,7 @@ BLIND_STEPS = 600  # traced with no sign of when the steps will repeat
 MAX_OPERAND_VALUES = 80_000_000
 
 
-def trace_calls(model: "TorchModel", convention: Convention, check: Callable[[Graph, int], Graph]) -> Graph:
+def trace_calls(model: TorchModel, convention: Convention, check: Callable[[Graph, int], Graph]) -> Graph:
     model.reset_state.restore()
     outside = surroundings.outside_state(model.module)
     try:
@@ -47,7 +47,7 @@ def trace_calls(model: "TorchModel", convention: Convention, check: Callable[[Gr
     return graph
 
 
-def _settle(trace: "_Trace", check: Callable[[Graph, int], Graph], may_promote: bool) -> Graph:
+def _settle(trace: _Trace, check: Callable[[Graph, int], Graph], may_promote: bool) -> Graph:
     steps, foreseen = FIRST_STEPS, 0
     marks = [mark for mark in surroundings.milestones(trace.model.module) if mark <= MAX_WARM_UP]
     while True:
@@ -72,7 +72,7 @@ def _settle(trace: "_Trace", check: Callable[[Graph, int], Graph], may_promote: 
 class _Trace:
     """Consecutive calls on a timeline, which can be made longer."""
 
-    def __init__(self, model: "TorchModel", convention: Convention, promoted: set[str]) -> None:
+    def __init__(self, model: TorchModel, convention: Convention, promoted: set[str]) -> None:
         self.model, self.convention = model, convention
         self.stepper = model.stepper(convention.wiring)
         counters.as_tensors(self.stepper, promoted)

@@ -161,7 +161,7 @@ class Tracer:
             lowered = self._lower(func, name, args, kwargs)
         except Unsupported as error:
             lowered = error
-        except (ValueError, IndexError, TypeError, RuntimeError):
+        except ValueError, IndexError, TypeError, RuntimeError:
             lowered = Unsupported(f"this use of {name} is not supported")
         result = func(*args, **kwargs, **outputs)
         self._store(name, lowered, tensors_in(result), tensors_in([args, kwargs]))

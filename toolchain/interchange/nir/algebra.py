@@ -95,7 +95,7 @@ class Expansion:
             self.updates[memory] = add({}, change, 1 / self._heights.get(memory, ONE))
 
     @classmethod
-    def of_graph(cls, graph: Graph) -> "Expansion":
+    def of_graph(cls, graph: Graph) -> Expansion:
         """Expands twice: the first pass finds the states that hold last step's spikes."""
         first = cls(graph)
         heights = {

@@ -34,7 +34,7 @@ class Layer:
     def analogue(self) -> bool:
         return bool(np.all(self.threshold >= UNREACHABLE))
 
-    def scaled(self, factor: Array | float) -> "Layer":
+    def scaled(self, factor: Array | float) -> Layer:
         column = np.broadcast_to(factor, self.offset.shape)[:, None]
         return replace(
             self,
@@ -45,7 +45,7 @@ class Layer:
             unit=self.unit / factor,
         )
 
-    def resetting_to_zero(self) -> "Layer":
+    def resetting_to_zero(self) -> Layer:
         """`s2_nir` has no other level. Voltages counted from it obey the same rule, from another start."""
         return replace(
             self,
@@ -54,7 +54,7 @@ class Layer:
             v_reset=np.zeros_like(self.v_reset),
         )
 
-    def at_full_range(self) -> "Layer":
+    def at_full_range(self) -> Layer:
         """Each neuron's largest weight becomes the chip's."""
         largest = np.abs(np.hstack(list(self.weights.values()))).max(axis=1)
         return self.scaled(LARGEST_WEIGHT / np.where(largest > 0, largest, LARGEST_WEIGHT))
@@ -85,7 +85,7 @@ class Network:
     def _carries(self, source: str, weight: Array) -> bool:
         return bool((weight[:, :-1] if self.clocked and source == INPUT else weight).any())
 
-    def with_layers(self, change: Callable[[Layer], Layer]) -> "Network":
+    def with_layers(self, change: Callable[[Layer], Layer]) -> Network:
         return replace(self, layers={name: change(layer) for name, layer in self.layers.items()})
 
     def to_nir(self) -> nir.NIRGraph:
