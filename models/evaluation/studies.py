@@ -14,7 +14,7 @@ from ndtc.models.checkpoints import checkpoint_bytes
 from ndtc.models.evaluation.days import check_sizes, evaluate, scorable
 from ndtc.models.sscdl import SSCDL
 from ndtc.models.training import EGRURecipe, SSCDLRecipe, choose_recipe, fit
-from ndtc.models.training.fitting import Recipe
+from ndtc.models.training.recipes import Recipe
 from ndtc.models.training.sscdl import PAPER_RECIPE
 from ndtc.recordings import Recording, RecordingLike
 from ndtc.recordings.fitting import holds_rates

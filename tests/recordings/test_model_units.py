@@ -12,7 +12,7 @@ from ndtc.metrics import r2
 from ndtc.models.checkpoints import load_decoder
 from ndtc.models.evaluation import evaluate
 from ndtc.models.evaluation.tables import days_table
-from ndtc.models.training.fitting import train_on_recording
+from ndtc.models.training.recipes import train_on_recording
 from ndtc.profile.phrases import verdicts
 
 WIDTH = 0.05

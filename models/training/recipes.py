@@ -1,4 +1,4 @@
-"""Running a recipe to its end, and keeping its best decoder on the way."""
+"""The recipes by name, and the best decoder that each makes."""
 
 import copy
 import dataclasses
