@@ -99,3 +99,19 @@ def test_a_choice_between_branches_is_no_threshold():
     x = b.input(3)
     assert not thresholds(b.graph(x, b.select(b.apply("gt", x, b.const([0.0])), x, b.mul(x, 0.1))))
     assert len(thresholds(spiking(0.9))) == 1
+
+
+def test_a_classifier_is_widened_until_its_decisions_agree_on_fresh_data():
+    random, builder = np.random.default_rng(0), Builder()
+    x = builder.input(32)
+    # The classes' scores share most of their variance, as an LDA's do, so R² hides their differences.
+    weight = (random.normal(size=32) + 0.3 * random.normal(size=(8, 32))).astype(np.float32)
+    graph = builder.graph(x, builder.linear(x, weight, -weight.sum(axis=1)))
+    inputs, fresh = random.poisson(1, (2, 4000, 32)).astype(np.uint8)
+
+    def agreeing(decide):
+        result = quantize(graph, fold(graph, 1), inputs, 0.999, False, decide)
+        first, second = (Interpreter(each).run(fresh).argmax(axis=1) for each in (graph, result.graph))
+        return np.mean(first == second)
+
+    assert agreeing(None) < 0.999 <= agreeing(lambda outputs: outputs.argmax(axis=-1))

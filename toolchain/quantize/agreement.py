@@ -1,5 +1,6 @@
 """How well a decoder's output agrees with the float model's."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,9 @@ STEADY = 1e-3
 # Other data than the calibration's may lose this many times what export was allowed to.
 LEEWAY = 5
 
+# A classifier's choice, from outputs along the last axis.
+Decide = Callable[[np.ndarray], np.ndarray]
+
 
 @dataclass(frozen=True)
 class Agreement:
@@ -17,15 +21,21 @@ class Agreement:
     informative: bool  # false if the float output never changed
 
 
-def agreement(expected: np.ndarray, actual: np.ndarray, spikes: bool) -> Agreement:
-    """The share of spikes that agree, or else the R² of the output that agrees worst."""
+def agreement(
+    expected: np.ndarray, actual: np.ndarray, spikes: bool, decide: Decide | None = None
+) -> Agreement:
+    """The share of spikes that agree; or else the worst output's R², or the share of decisions if lower."""
     expected, actual = expected.astype(np.float64), actual.astype(np.float64)
     informative = bool(np.ptp(expected, axis=0).any())
     if spikes:
         either = np.maximum(expected, actual).sum()
         share = np.minimum(expected, actual).sum() / either if either else 1.0
         return Agreement(float(share), "share of spikes", informative)
-    return Agreement(float(r2_by_output(expected, actual).min()), "R²", informative)
+    worst = float(r2_by_output(expected, actual).min())
+    if decide is None or not informative:
+        return Agreement(worst, "R²", informative)
+    same = float(np.mean(decide(expected) == decide(actual)))
+    return Agreement(min(worst, same), "R² and share of decisions", informative)
 
 
 def spread(expected: np.ndarray) -> np.ndarray:

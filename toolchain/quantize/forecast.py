@@ -14,7 +14,7 @@ from ndtc.graph import Graph, Interpreter, Node
 from ndtc.graph.bounds import COMPARISONS
 from ndtc.graph.interpreter import feedback_groups
 from ndtc.passes.patterns import PRODUCTS
-from ndtc.quantize.agreement import spread
+from ndtc.quantize.agreement import Decide, spread
 from ndtc.quantize.copies import KINDS, varied_copies
 from ndtc.quantize.float_functions import LARGEST_FINITE
 
@@ -66,8 +66,9 @@ class Forecast:
         spikes: bool,
         spiking: bool,
         advance: Callable[[float], None],
+        decide: Decide | None = None,
     ) -> None:
-        self.spikes, self.advance = spikes, advance
+        self.spikes, self.advance, self.decide = spikes, advance, None if spikes else decide
         bins, steps = (SPIKING_BINS, SPIKING_STEPS) if spiking else (SMOOTH_BINS, SMOOTH_STEPS)
         bins = min(bins, _affordable_bins(reference, inputs))
         self.lanes = max(FEWEST_LANES, bins // steps // len(KINDS) * len(KINDS))
@@ -94,13 +95,18 @@ class Forecast:
         kinds = sizes.reshape(-1, len(KINDS), sizes.shape[1]).mean(axis=0, dtype=np.float64)
         # A copy that all but silences the model would make any error look large.
         kinds = np.maximum(kinds, np.maximum(size(outputs), np.finfo(np.float32).tiny))
+        if self.decide:
+            kinds = np.column_stack([kinds, np.ones(len(kinds))])
         return np.tile(kinds, (self.lanes // len(KINDS), 1))
 
     def _losses(self, actual: np.ndarray, part: slice) -> np.ndarray:
-        """Lanes by outputs, summed over the steps. Spikes count as one output."""
+        """Lanes by outputs, summed over the steps. Spikes count as one output, and decisions as one more."""
         lanes = slice(actual.shape[1])
         errors = np.square(actual - self.expected[part, lanes], dtype=np.float64).sum(axis=0)
         errors = errors.sum(axis=1, keepdims=True) if self.spikes else errors
+        if self.decide:
+            changed = self.decide(actual) != self.decide(self.expected[part, lanes])
+            errors = np.column_stack([errors, changed.sum(axis=0)])
         return np.where(self.usable[lanes, None], errors / self.scales[lanes], 0)
 
     def _disturbed(self, reference: Graph) -> tuple[np.ndarray | float, np.ndarray | float]:

@@ -13,7 +13,7 @@ from ndtc.graph.bounds import whole_numbers
 from ndtc.graph.ir import ordered
 from ndtc.graph.spec import check_quantized
 from ndtc.passes.patterns import PRODUCTS
-from ndtc.quantize.agreement import LEEWAY, Agreement, agreement
+from ndtc.quantize.agreement import LEEWAY, Agreement, Decide, agreement
 from ndtc.quantize.curves import CURVES
 from ndtc.quantize.filters import proved_bounds
 from ndtc.quantize.forecast import SPIKING_STEPS, Bracket, Forecast, thresholds
@@ -67,9 +67,10 @@ class _Search:
         inputs: np.ndarray,
         compact: bool,
         advance: Callable[[float], None],
+        decide: Decide | None,
     ) -> None:
         self.reference, self.folded, self.inputs = reference, folded, inputs
-        self.compact, self.advance = compact, advance
+        self.compact, self.advance, self.decide = compact, advance, decide
         counts = inputs.dtype.kind == "u"
         self.known, self.whole = proved_bounds(folded, counts), whole_numbers(folded, counts)
         self.spikes = folded.output in self.whole and self.known[folded.output].within(0, 1)
@@ -140,12 +141,12 @@ class _Search:
 
     def tried(self, plan: Plan) -> float:
         actual = Interpreter(self.lowered(plan)).run(self.trial, self.advance)
-        return agreement(self.trial_expected, actual, self.spikes).value
+        return agreement(self.trial_expected, actual, self.spikes, self.decide).value
 
     def _judged(self, actual: np.ndarray) -> Agreement:
         """The worse of the held-out part and the whole."""
-        overall = agreement(self.expected, actual, self.spikes)
-        held_out = agreement(self.expected[self.split :], actual[self.split :], self.spikes)
+        overall = agreement(self.expected, actual, self.spikes, self.decide)
+        held_out = agreement(self.expected[self.split :], actual[self.split :], self.spikes, self.decide)
         return replace(overall, value=min(overall.value, held_out.value)) if held_out.informative else overall
 
     def confirmed(self, plan: Plan, aim: float = -math.inf) -> Quantized:
@@ -198,7 +199,7 @@ class _Search:
         jumps = thresholds(self.folded)
         before_jumps = {node.layer for node in ordered(jumps, self.folded.sources) if node.op in PRODUCTS}
         forecast = Forecast(
-            self.reference, self.inputs, self.expected, self.spikes, bool(jumps), self.advance
+            self.reference, self.inputs, self.expected, self.spikes, bool(jumps), self.advance, self.decide
         )
 
         @cache
@@ -233,9 +234,17 @@ def _shortfall(found: Agreement, tolerance: float) -> str:
 
 
 def quantize(
-    reference: Graph, folded: Graph, inputs: np.ndarray, tolerance: float, compact: bool
+    reference: Graph,
+    folded: Graph,
+    inputs: np.ndarray,
+    tolerance: float,
+    compact: bool,
+    decide: Decide | None = None,
 ) -> Quantized:
-    """The cheapest form of `folded` whose output agrees with `reference`'s. Unsigned `inputs` are counts."""
+    """The cheapest form of `folded` whose output agrees with `reference`'s. Unsigned `inputs` are counts.
+
+    A classifier's decisions must agree too, in a share `tolerance` of the bins.
+    """
     if len(inputs) < FEWEST_STEPS:
         raise NdtcError(
             f"the calibration data has {len(inputs)} bins; give at least {FEWEST_STEPS}, and better thousands"
@@ -244,7 +253,7 @@ def quantize(
         len(inputs) + 2 * min(len(inputs), CONFIRMATION_STEPS) + 6 * min(len(inputs) // 3, TRIAL_STEPS)
     )
     with progress("Quantizing", usual_steps + 3 * SPIKING_STEPS) as advance:
-        search = _Search(reference, folded, inputs, compact, advance)
+        search = _Search(reference, folded, inputs, compact, advance, decide)
         result = search.cheapest(tolerance)
         refused = result.agreement.value < tolerance
         if result.agreement.informative and not refused:
