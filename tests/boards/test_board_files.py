@@ -59,7 +59,7 @@ def test_a_board_can_change_a_shipped_one(load):
         (b"\x7fELF\xff\x00", "not valid TOML"),
         ("a = " + "[" * 30_000, "not valid TOML"),
         ("#" * 70_000, "larger than the limit"),
-        (OWN.replace("m4", "m7"), "core must be 'cortex-m4' or 'cortex-m0'"),
+        (OWN.replace("m4", "m7"), "core must be one of cortex-m0, "),
         (OWN.replace("64e6", '"64 MHz"'), "clock_hz must be a whole number"),
         (OWN.replace("64e6", "nan"), "clock_hz must be a whole number"),
         (OWN.replace("64e6", "0"), "clock_hz must be above 0"),

@@ -17,6 +17,10 @@ M4 = {
     "load_gives_base": ("str r0, [r0]; ldr r2, [r0]; ldr r3, [r2]", 1 + 2 + 2),
     "load_gives_index": ("ldr r2, [r1]; ldr r3, [r1, r2]", 2 + 2),
     "loads_apart": ("ldr r2, [r0]; nop; ldr r3, [r0]", 2 + 1 + 2),
+    "address_just_computed": ("adds r0, #4; ldr r2, [r0]; adds r1, #4; nop; str r2, [r1]", 1 + 3 + 1 + 1 + 1),
+    "loads_move_one_base": ("ldr r2, [r0], #4; ldr r3, [r0], #4", 2 + 2),
+    "loads_move_two_bases": ("ldr r2, [r0], #4; ldr r3, [r1], #4", 2 + 1),
+    "stores_move_one_base": ("str r2, [r0], #4; str r2, [r0], #4", 1 + 2),
     "literal": ("ldr r2, =0x12345678", 2),
     "stores": ("str r2, [r0, #4]; strh r2, [r0, r2]", 1 + 2),
     "store_after_load": ("ldr r3, [r0]; str r3, [r0]", 2 + 1),
@@ -65,7 +69,37 @@ M0 = {
     "pop_returns": ("mov r12, lr; bl 1f; mov lr, r12; b 2f; 1: push {r4, lr}; pop {r4, pc}; 2:", 9 + 3 + 6),
     "system": ("mrs r2, primask; dsb", 8),
 }
-CASES = {"cortex-m4": M4, "cortex-m0": M0}
+M0_PLUS = {
+    "arithmetic": M0["arithmetic"],
+    "loads": M0["loads"],
+    "loop": (M0["loop"][0], 1 + 10 * 2 + 9 * 1),
+    "call": (M0["call"][0], 1 + 3 + (3 + 2) + 1),
+    "pop_returns": (M0["pop_returns"][0], 7 + 3 + 5),
+}
+# Each ends in a 32-bit instruction or a jump, so that the return does not fold.
+M33 = {
+    "loads": ("ldr r2, [r0]; ldrb r3, [r0, #4]; ldrd r2, r3, [r1]; ldr r12, [r1]", 1 + 1 + 2 + 1),
+    "load_used_at_once": ("ldr r2, [r0]; adds r2, #1; ldr r3, [r0]; add.w r2, r2, r3", 1 + 2 + 1 + 2),
+    "load_stored_at_once": ("ldr r2, [r0]; str.w r2, [r1]", 1 + 1),
+    "last_of_a_list": (
+        "ldm r0, {r2, r3}; add.w r2, r2, #1; ldm r0, {r2, r3}; add.w r3, r3, #1",
+        2 + 1 + 2 + 2,
+    ),
+    "sums_chain": ("smlad r2, r0, r1, r2; smlad r2, r0, r1, r2; smlad r3, r2, r1, r3", 1 + 1 + 2),
+    "long_sums_chain": ("smlal r2, r3, r0, r1; smlal r2, r3, r0, r1", 1 + 1),
+    "shifted_operands": ("add r2, r2, r0, lsl #2; eor r2, r2, r0, ror #8; add.w r2, r2, #1", 1 + 1 + 2),
+    "shifted_constants": ("and r2, r0, #0xff0; eor r2, r2, #0x1b1b1b1b; add.w r2, r2, #1", 1 + 2 + 1),
+    "multiply_sets_flags": ("muls r2, r0; nop.w", 2 + 1),
+    "loop": ("movs r2, #10; 1: subs r2, #1; bne 1b; nop.w", 1 + 9 * (1 + 2 + 1) + 1 + 1),
+    "aligned_loop": ("mov.w r2, #10; 1: subs r2, #1; bne 1b; nop.w", 1 + 9 * (1 + 2) + 1 + 1),
+    "folded_loop": ("mov.w r2, #10; 1: subs r2, #1; add r0, r1; bne 1b; nop.w", 1 + 9 * (2 + 1) + 2 + 1),
+    "folded_it": ("cmp r2, #0; it ne; addne.w r2, r2, #1", 1 + 0 + 1),
+    "split_target": ("b.w 1f; nop; 1: nop.w", 3 + 1),
+    "pop_returns": ("mov r12, lr; bl 1f; mov lr, r12; b.w 2f; 1: push {r4, lr}; pop {r4, pc}; 2:", 6 + 2 + 5),
+    "float": ("vldr s0, [r0]; vmul.f32 s1, s0, s0; vadd.f32 s2, s1, s0; vfma.f32 s3, s0, s0", 1 + 1 + 2 + 3),
+}
+CASES = {"cortex-m4": M4, "cortex-m0": M0, "cortex-m0plus": M0_PLUS, "cortex-m33": M33}
+RETURNS = {"cortex-m4": RETURN, "cortex-m0": RETURN, "cortex-m0plus": 2, "cortex-m33": 2}
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +115,8 @@ def test_cycles_are_those_counted_by_hand(programs, core, name):
     machine = Machine(programs[core], core)
     arguments = machine.allocate(64), machine.allocate(64), 0
     first, again = machine.call(name, *arguments), machine.call(name, *arguments)
-    assert first == again == CASES[core][name][1] + RETURN
+    assert first == again == CASES[core][name][1] + RETURNS[core]
+    assert name == "table_branch" or first <= worst_case(programs[core], name, core)
 
 
 @pytest.mark.parametrize("name", ["independent_loads", "loop", "call", "stalls_across_blocks", "float_lists"])

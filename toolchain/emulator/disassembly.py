@@ -20,6 +20,10 @@ class Instruction(NamedTuple):
     condition: str | None
 
     @property
+    def size(self) -> int:
+        return self.end - self.address
+
+    @property
     def may_fall_through(self) -> bool:
         operation = self.operation
         return not operation.branches or self.condition is not None or operation.name in ("cbz", "cbnz")

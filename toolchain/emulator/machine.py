@@ -62,10 +62,10 @@ class Machine:
     ) -> None:
         self.program = program
         self.core = load_core(core)
-        self._pricing = Pricing(self.core)
         self._engine = open_engine(self.core.unicorn_model)
         self._memory = memory = Memory(self._engine.map, program, regions)
         self._code = Disassembly(lambda address, size: memory.rest(address)[:size].tobytes())
+        self._pricing = Pricing(self.core, self._code)
         self._stages: Stages | None = None
         # With no cycle of references, Unicorn's memory is freed with the machine.
         self._meter = Meter(self._engine, partial(Machine._price, weakref.proxy(self)))
@@ -237,7 +237,8 @@ class Machine:
         if run := self._instructions(address, size):
             block.cycles = sum(self._pricing.prices(run))
             block.fall = self._pricing.falling_through(run[-1], self._code.after(run[-1]))
-            block.jump = self.core.timing.refill
+            block.jump = self._pricing.leaving(run[-1], run[-2] if len(run) > 1 else run[-1])
+            block.land = self._pricing.landing(address)
             block.stack_drop, exact = stack_drop(run, self.program)
             owns = self._stages is not None and self._stages.owns(address)
             block.flags = MOVES_STACK * (not exact) | OWNS_CALLEES * owns

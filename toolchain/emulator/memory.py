@@ -72,7 +72,7 @@ def _round_up(address: int) -> int:
 def _whole_pages(regions: Iterable[Region]) -> list[Region]:
     """Regions grown to page boundaries, and joined where they then overlap."""
     joined: list[Region] = []
-    for region in sorted(region for region in regions if region.size):
+    for region in sorted((region for region in regions if region.size), key=lambda region: region.origin):
         origin, end, writable = region.origin // PAGE * PAGE, _round_up(region.end), region.writable
         if joined and (
             origin < joined[-1].end or (origin, writable) == (joined[-1].end, joined[-1].writable)

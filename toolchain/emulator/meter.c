@@ -17,6 +17,7 @@ typedef struct block {
     uint32_t address, size;
     int32_t cycles;
     int32_t fall, jump; /* added on running into the next address, or on going anywhere else */
+    int32_t land;       /* added on coming here by a jump */
     int32_t stack_drop; /* how far below its value on entry the block takes the stack pointer */
     int32_t flags;
     int64_t runs, spent; /* within watched calls; `spent` is for leaving the block and for its callees */
@@ -135,6 +136,12 @@ void meter_hook(void *engine, uint64_t wide_address, uint32_t size, meter *m)
         }
     }
     m->last = b;
+    /* The jump into a watched call is its caller's. */
+    if (b->land && last && address != last->address + last->size && !(m->inside && m->cycles == m->entered)) {
+        m->cycles += b->land;
+        if (m->owner)
+            m->owner->spent += b->land;
+    }
     m->cycles += b->cycles;
     if (m->inside && b->flags & OWNS_CALLEES) {
         m->owner = b;

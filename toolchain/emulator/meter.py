@@ -35,7 +35,7 @@ class Block(ctypes.Structure):
     _fields_ = _fields(
         (c_void_p, "next"),
         (c_uint32, "address size"),
-        (c_int32, "cycles fall jump stack_drop flags"),
+        (c_int32, "cycles fall jump land stack_drop flags"),
         (c_int64, "runs spent"),
     )
 

@@ -2,7 +2,8 @@
 
 from functools import lru_cache
 
-from ndtc.emulator.disassembly import Instruction
+from ndtc.emulator.disassembly import Disassembly, Instruction
+from ndtc.emulator.hazards import addresses, early_operands, folds, late_results, shifts_constant
 from ndtc.emulator.operation import PC, S0, Operation, names
 from ndtc.machine.core import Core
 from ndtc.support.errors import NdtcError
@@ -31,8 +32,10 @@ def _kind(operation: Operation) -> str:
     if access and (operation.loads or operation.stores):
         if name in ("vldr", "vstr") and not operation.moves_double:
             return "float_load" if operation.loads else "float_store"
+        if PC in operation.results:
+            return "pop_return"
         if not name.startswith(("ldr", "str")) or name in ("ldrd", "strd"):
-            return "pop_return" if PC in operation.results else "transfer"
+            return "transfer"
         return "load" if operation.loads else "store" if access.index is None else "store_indexed"
     if name == "vmov" and min(operation.registers) < S0 and not operation.moves_double:
         return "float_core_move"
@@ -40,8 +43,8 @@ def _kind(operation: Operation) -> str:
 
 
 class Pricing:
-    def __init__(self, core: Core) -> None:
-        self._name, self._timing = core.name, core.timing
+    def __init__(self, core: Core, code: Disassembly) -> None:
+        self._name, self._timing, self._code = core.name, core.timing, code
 
     def price(self, instruction: Instruction) -> int:
         """Cycles for one instruction alone, as if its condition held, and before any refill."""
@@ -53,7 +56,10 @@ class Pricing:
                 f"{instruction.address:#x}; choose the target that the firmware was built for"
             )
         words = len(operation.registers) if kind in ("transfer", "pop_return") else 0
-        return self._timing.cycles[kind] + self._timing.per_word * words
+        cycles = self._timing.cycles[kind] + self._timing.per_word * words
+        if operation.sets_flags and (operation.name == "mul" or shifts_constant(operation)):
+            cycles += self._timing.result_stall
+        return cycles
 
     def falling_through(self, first: Instruction, second: Instruction | None) -> int:
         """Cycles added, or saved, when `second` runs straight after `first`."""
@@ -61,19 +67,42 @@ class Pricing:
             return self._timing.refill
         if second is None:
             return 0
-        before, after = first.operation, second.operation
-        kind = _kind(before)
+        stall = self._stall(first.operation, second.operation)
+        return stall - self._timing.folding if folds(first, second) else stall
+
+    def leaving(self, last: Instruction, previous: Instruction | None) -> int:
+        """Cycles added when `last` jumps. With no `previous`, the most that they can be."""
+        tests_at_once = previous is None or (folds(previous, last) and previous.operation.sets_flags)
+        return self._timing.refill + (self._timing.folding if last.condition and tests_at_once else 0)
+
+    def landing(self, address: int) -> int:
+        """Cycles added by a jump to `address`, if one fetch there does not bring all that could issue."""
+        if not (address & 2 and self._timing.split_target and (first := self._code.at(address))):
+            return 0
+        second = self._code.after(first)
+        return self._timing.split_target if first.size == 4 or (second and folds(first, second)) else 0
+
+    def _stall(self, before: Operation, after: Operation) -> int:
+        timing, kind = self._timing, _kind(before)
         if kind in _FLOAT_ARITHMETIC:
             # A multiply-add reads its addend, which is not among its sources, a cycle late.
             converts_in_place = after.name == "vcvt" and not after.sources
             used = after.registers if converts_in_place else after.sources
-            return self._timing.float_stall if before.results[0] in used else 0
-        if kind in _SINGLE_LOADS and after.access and _kind(after) in _SINGLE_ACCESSES:
-            needed = before.results[0] in (after.access.base, after.access.index)
-            return (
-                0 if needed or self._timing.cycles.get(_kind(after), 1) == 1 else -self._timing.load_overlap
-            )
-        return 0
+            return timing.float_stall if before.results[0] in used else 0
+        if timing.result_stall:
+            return 0 if early_operands(after).isdisjoint(late_results(before)) else timing.result_stall
+        if not after.access:
+            return 0
+        needed = any(register in before.results for register in addresses(after))
+        if not before.access:
+            return timing.address_stall if needed else 0
+        if kind not in _SINGLE_ACCESSES or _kind(after) not in _SINGLE_ACCESSES:
+            return 0
+        both_move_base = before.access.step and after.access.step and before.access.base == after.access.base
+        takes_one_cycle = timing.cycles.get(_kind(after), 1) == 1
+        if kind in _SINGLE_LOADS:
+            return 0 if needed or both_move_base or takes_one_cycle else -timing.load_overlap
+        return timing.address_stall if both_move_base and takes_one_cycle else 0
 
     def prices(self, run: list[Instruction]) -> list[int]:
         """Cycles for each of consecutive instructions. What leaving the last one adds is not included."""

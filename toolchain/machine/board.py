@@ -165,5 +165,5 @@ def _inherit(table: Table) -> Table:
 
 def _core(name: object) -> Core:
     if str(name).lower() not in cores():
-        raise ValueError(f"core must be {' or '.join(map(repr, reversed(cores())))}, not {name!r:.40}")
+        raise ValueError(f"core must be one of {', '.join(cores())}, not {name!r:.40}")
     return cores()[str(name).lower()]

@@ -36,6 +36,10 @@ class Timing(Description, frozen=True):
     float_stall: int
     per_word: int
     cycles: dict[str, int]
+    address_stall: int = 0
+    result_stall: int = 0
+    folding: int = 0
+    split_target: int = 0
 
 
 class Processor(Description, frozen=True):

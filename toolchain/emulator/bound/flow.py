@@ -33,6 +33,7 @@ class Block:
     compared: tuple[int, ...]  # the registers that its branch tests
     cycles: int
     fall: int  # cycles added by running on into the next block
+    jump: int  # or by going anywhere else
     marker: Marker | None  # the last one in the block
 
 
@@ -49,8 +50,8 @@ class Loop:
 
 class Flow:
     def __init__(self, program: Program, core: Core) -> None:
-        self._program, self._pricing = program, Pricing(core)
-        self._code = Disassembly(program.read)
+        self._program, self._code = program, Disassembly(program.read)
+        self.pricing = Pricing(core, self._code)
         self._functions: dict[int, list[Block | Loop]] = {}
         self.blocks: dict[int, dict[int, Block]] = {}  # of each function, by address
         self.markers: dict[int, Marker | None] = {}
@@ -115,8 +116,9 @@ class Flow:
             branch_effect=effect_of(last, self._program) if branches else None,
             calls=self._is_call(last),
             compared=_compared(run),
-            cycles=sum(self._pricing.prices(run)),
-            fall=self._pricing.falling_through(last, following),
+            cycles=sum(self.pricing.prices(run)),
+            fall=self.pricing.falling_through(last, following),
+            jump=self.pricing.leaving(last, run[-2] if len(run) > 1 else None),
             marker=markers[-1] if markers else None,
         )
 

@@ -17,6 +17,7 @@ _REPORT_EVERY = 100_000
 _MOST_TURNS = 1 << 20
 _DEEPEST_CALL = 40
 _MOST_FORKS = 64
+_OUTSIDE = 0xFFFF_FFFE
 _SCRATCH_REGISTERS = (0, 1, 2, 3, 12, LR)
 
 
@@ -24,7 +25,7 @@ class Walker:
     def __init__(
         self, program: Program, core: Core, advance: Callable[[float], None] = lambda _: None
     ) -> None:
-        self._program, self._refill = program, core.timing.refill
+        self._program = program
         self._flow = Flow(program, core)
         self._executed = self._reported = 0
         self._advance = advance
@@ -39,7 +40,9 @@ class Walker:
             self._helpers.pop(entry, None)
 
     def bound(self, entry: int) -> int:
-        final = self._call(entry, State.on_entry(), return_address=0xFFFF_FFFE)
+        state = State.on_entry()
+        state.registers[LR] = _OUTSIDE | 1
+        final = self._call(entry, state, _OUTSIDE)
         if final is None:
             raise Unbounded(f"no path from {self._program.describe(entry)} returns")
         return final.cycles
@@ -49,7 +52,6 @@ class Walker:
             raise Unbounded(f"it recurses at {self._program.describe(entry)}")
         if type(state.registers[SP]) is not int:
             raise Unbounded(f"the stack pointer depends on data at {self._program.describe(entry)}")
-        state.registers[LR] = return_address | 1
         state.frames = (state.registers[SP], *state.frames)
         parts = self._flow.function(entry)
         if entry in self._block_copies:
@@ -76,9 +78,9 @@ class Walker:
                 raise Unbounded(f"the size given to {self._program.describe(entry)} depends on data")
         return call
 
-    def _call_helper(self, entry: int, state: State) -> State:
+    def _call_helper(self, entry: int, state: State, return_address: int) -> State:
         cycles = self._helpers[entry] = self._helpers[entry] or self.bound(entry)
-        state.cycles += cycles
+        state.cycles += cycles + self._flow.pricing.landing(return_address)
         state.flags = flags.UNKNOWN
         for register in _SCRATCH_REGISTERS:
             state.registers[register] = None
@@ -176,7 +178,7 @@ class Walker:
             falling.cycles += block.fall
             call.send(last.end, falling)
         if taken is not False:
-            state.cycles += self._refill
+            state.cycles += block.jump
             self._jump(block, state, call)
 
     def _decide(
@@ -212,23 +214,24 @@ class Walker:
         last, operation = block.last, block.last.operation
         if block.branch_effect:
             block.branch_effect(state)
-        if last.target is not None and not block.calls:
-            call.send(last.target, state)
-            return
         register = operation.registers[0] if operation.name in ("bx", "blx") else PC
         target = state.registers[register] if last.target is None else last.target
+        if operation.name in ("bl", "blx"):
+            state.registers[LR] = last.end | 1
+        if last.target is not None and not block.calls:
+            state.cycles += self._flow.pricing.landing(last.target)
+            call.send(last.target, state)
+            return
         if type(target) is not int or operation.name in ("tbb", "tbh"):
             where = self._program.describe(last.address)
             raise Unbounded(f"the jump at {where} is computed; build with -fno-jump-tables")
         target &= ~1
+        state.cycles += self._flow.pricing.landing(target)
         if not block.calls and target == call.return_address:
             call.send(RETURN, state)
             return
         tests_passed = state.tests_passed
-        if target in self._helpers:
-            after: State | None = self._call_helper(target, state)
-        else:
-            after = self._call(target, state, last.end if block.calls else call.return_address)
-        if after:
+        run = self._call_helper if target in self._helpers else self._call
+        if after := run(target, state, last.end if block.calls else call.return_address):
             after.tests_passed = tests_passed
             call.send(last.end if block.calls else RETURN, after)
