@@ -10,6 +10,7 @@ from peers.building import SETTINGS, link_peer
 from torch import nn
 
 from ndtc.backends.mcu.emulated import EmulatedRunner
+from ndtc.codegen.library import Method
 from ndtc.container import Compiled
 from ndtc.emulator import Machine, read_elf
 from ndtc.frontends.convention import Options
@@ -57,7 +58,7 @@ def measure_ours(decoder: Compiled, inputs: np.ndarray) -> OurResult:
     dense = [
         trace.stage_cycles[stage.function] / len(inputs) / macs[stage.layer]
         for stage in runner.library.stages
-        if stage.kernel.startswith("dense") and macs.get(stage.layer, 0) >= SMALLEST_DENSE_LAYER
+        if stage.method is Method.DENSE and macs.get(stage.layer, 0) >= SMALLEST_DENSE_LAYER
     ]
     summary = Result(trace.cycles.mean(), runner.image.flash, runner.image.ram, agreement)
     return OurResult(summary, trace.outputs, int(trace.cycles.max()), bound, max(dense, default=None))

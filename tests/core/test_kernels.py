@@ -9,7 +9,7 @@ import pytest
 from ndtc.backends.mcu.emulated import FirmwareRunner
 from ndtc.build import cross
 from ndtc.codegen import generate, products
-from ndtc.codegen.thumb.events import spikes_in_16_bits
+from ndtc.codegen.kernels.thumb2.events import spikes_in_16_bits
 from ndtc.graph import Builder, Interpreter
 from ndtc.graph.bounds import Interval, product_bounds, whole_numbers
 from ndtc.graph.spec import check_quantized

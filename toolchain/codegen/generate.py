@@ -9,15 +9,15 @@ import numpy as np
 
 from ndtc.codegen import loops
 from ndtc.codegen.function import Function
+from ndtc.codegen.kernels.routines import Routines
 from ndtc.codegen.labels import Labels
-from ndtc.codegen.library import Library, Stage
+from ndtc.codegen.library import Library, Method, Stage
 from ndtc.codegen.products import with_lists, write_product
 from ndtc.codegen.schedule import is_elementwise, schedule
 from ndtc.codegen.stack_bound import stack_bound
 from ndtc.codegen.storage import Storage
 from ndtc.codegen.tables import Tables
 from ndtc.codegen.text import Names
-from ndtc.codegen.thumb.assembly import Routines
 from ndtc.container.encoding import graph_digest
 from ndtc.graph import Graph, Node
 from ndtc.graph.bounds import bounds
@@ -79,8 +79,10 @@ def generate(
     style = loops.LoopStyle.of(plan.graph, core)
     stages, functions, calls, local_bytes = [], [], [], []
 
-    def finish(function: Function, layer: str, role: str, kernel: str, shape: str) -> None:
-        stages.append(Stage(names.new(function.layer, role), layer, kernel))
+    def finish(
+        function: Function, layer: str, role: str, kernel: str, shape: str, method: Method | None = None
+    ) -> None:
+        stages.append(Stage(names.new(function.layer, role), layer, kernel, method))
         functions.append(function.definition(stages[-1].function, f"{shape}, {kernel}"))
         calls.append(function.call(stages[-1].function))
         local_bytes.append(sum(function.locals.values()))
@@ -89,8 +91,9 @@ def generate(
         layer, node = _layer_of(nodes), nodes[0]
         function = Function(layer or labels.layer(node), storage, tables, names, labels)
         if node.op in PRODUCTS:
-            kernel = write_product(function, node, known, core, routines)
-            finish(function, layer, "product", kernel, f"{node.inputs[0].size} to {node.size}")
+            chosen = write_product(function, node, known, core, routines)
+            shape = f"{node.inputs[0].size} to {node.size}"
+            finish(function, layer, "product", chosen.description, shape, chosen.method)
             continue
         if node.op == "send":
             loops.write_send(function, node)

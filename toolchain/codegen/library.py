@@ -1,8 +1,26 @@
 """Generated C, and what is known about it."""
 
 from dataclasses import dataclass
+from enum import Enum
 
 import numpy as np
+
+
+class Method(Enum):
+    """Which weights a product's kernel applies."""
+
+    DENSE = "dense"
+    EVENTS = "events"
+    PRUNED_DENSE = "dense, pruned"
+    PRUNED_EVENTS = "events, pruned"
+
+    @property
+    def skips_zero_inputs(self) -> bool:
+        return self in (Method.EVENTS, Method.PRUNED_EVENTS)
+
+    @property
+    def skips_zero_weights(self) -> bool:
+        return self in (Method.PRUNED_DENSE, Method.PRUNED_EVENTS)
 
 
 @dataclass(frozen=True)
@@ -12,6 +30,7 @@ class Stage:
     function: str
     layer: str  # the layer of the source model
     kernel: str  # in words, such as "events, int16"
+    method: Method | None = None  # of a product
 
 
 @dataclass(frozen=True)

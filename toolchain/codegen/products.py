@@ -5,18 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from ndtc.codegen.convolutions import by_events, by_patches, patch_site
 from ndtc.codegen.function import Function
-from ndtc.codegen.kernel import Call, Kernel, Site
-from ndtc.codegen.plain_kernels import plain_dense, plain_kernels
+from ndtc.codegen.kernels.convolutions import by_events, by_patches
+from ndtc.codegen.kernels.kernel import Call, Kernel, Site
+from ndtc.codegen.kernels.offers import offered
+from ndtc.codegen.kernels.routines import Routines
 from ndtc.codegen.tables import ALWAYS
 from ndtc.codegen.text import BYTES, narrowest
-from ndtc.codegen.thumb.assembly import Routines
-from ndtc.codegen.thumb.dense import dense_kernels
-from ndtc.codegen.thumb.events import event_kernels
-from ndtc.codegen.thumb.few_outputs import few_output_kernels
-from ndtc.codegen.thumb.floats import float_kernels
-from ndtc.codegen.thumb.paired_events import paired_event_kernels
 from ndtc.graph import Graph, Node
 from ndtc.graph.bounds import Bounds, bounds
 from ndtc.machine.core import Processor
@@ -32,34 +27,17 @@ def _cheapest(site: Site, kernels: Iterable[Kernel]) -> Kernel:
     weight, price = site.node["weight"], CYCLES_PER_BYTE[bool(site.node["compact"])]
     may_prune = site.node.op == "linear" and weight.size >= FEWEST_PRUNED_WEIGHTS
     if may_prune and np.count_nonzero(weight) <= PRUNED * weight.size + 1:
-        kernels = (kernel for kernel in kernels if "pruned" in kernel.description)
+        kernels = (kernel for kernel in kernels if kernel.method.skips_zero_weights)
     return min(kernels, key=lambda kernel: kernel.cycles + price * kernel.flash)
 
 
-def _tuned(site: Site, core: Processor) -> list[Kernel]:
-    if core.has("thumb2", "fpu") and site.node.dtype == "float32":
-        return list(float_kernels(site))
-    if not core.has("thumb2", "dsp") or site.x_type not in ("uint8_t", "int16_t"):
-        return []
-    dense = list(dense_kernels(site))
-    tuned = [*dense, *event_kernels(site), *paired_event_kernels(site)]
-    if dense:
-        tuned += few_output_kernels(site, fallback=min(dense, key=lambda kernel: kernel.flash))
-    return tuned
-
-
-def _chosen(site: Site, core: Processor, may_list: bool) -> tuple[Kernel, Kernel]:
-    """The best kernel on `core`, and the best in plain C."""
+def _chosen(site: Site, may_list: bool) -> tuple[Kernel, Kernel]:
+    """The best kernel on the site's core, and the best in plain C."""
     if site.node.op == "conv":
-        patch = patch_site(site)
-        portable = [by_events(site, core), *by_patches(site, core, [plain_dense(patch, core)])]
-        products = _tuned(patch, core) if site.node["groups"] == 1 else []
-        dense = (kernel for kernel in products if kernel.description.startswith("dense"))
-        tuned = list(by_patches(site, core, dense))
+        kernels = [by_events(site), *by_patches(site)]
     else:
-        portable = list(plain_kernels(site, core))
-        tuned = [kernel for kernel in _tuned(site, core) if may_list or not kernel.listing]
-    return _cheapest(site, [*portable, *tuned]), _cheapest(site, portable)
+        kernels = [kernel for kernel in offered(site) if may_list or not kernel.listing]
+    return _cheapest(site, kernels), _cheapest(site, [each for each in kernels if each.condition == ALWAYS])
 
 
 def with_lists(graph: Graph, core: Processor) -> Graph:
@@ -67,10 +45,10 @@ def with_lists(graph: Graph, core: Processor) -> Graph:
     known = bounds(graph)
 
     def rule(node: Node, original: Node) -> Node | None:
-        if node.op != "linear" or node.dtype != "int32" or not core.has("thumb2", "dsp"):
+        if node.op != "linear" or node.dtype != "int32":
             return None
         (x,), reached = node.inputs, known[original.inputs[0]]
-        kernels = _chosen(Site(node, narrowest(reached), reached), core, may_list=True)
+        kernels = _chosen(Site(node, narrowest(reached), reached, core), may_list=True)
         if not kernels[0].listing:
             return None
         attrs = {"listing": kernels[0].listing, "kernels": kernels}
@@ -79,22 +57,24 @@ def with_lists(graph: Graph, core: Processor) -> Graph:
     return graph.rewrite(rule)
 
 
-def write_product(function: Function, node: Node, known: Bounds, core: Processor, routines: Routines) -> str:
+def write_product(
+    function: Function, node: Node, known: Bounds, core: Processor, routines: Routines
+) -> Kernel:
     """Write the stage's body, and say which kernel it uses on `core`."""
     (x,) = node.inputs
-    site = Site(node, function.ctype(x), known[x])
-    best, plain = x["kernels"] if x.op == "list" else _chosen(site, core, may_list=False)
+    site = Site(node, function.ctype(x), known[x], core)
+    best, plain = x["kernels"] if x.op == "list" else _chosen(site, may_list=False)
     call = Call(function, routines, function.pointer(x), function.write(node), ALWAYS)
     if best is plain:
         function.body += plain.write(call)
     else:
         tuned = replace(call, condition=best.condition)
         function.body.append(f"#if {best.condition}")
-        if node.op == "linear" and not function.starts_on_a_word(x):
+        if best.reads_words and not function.starts_on_a_word(x):
             start = f"ndtc_on_a_word(copy, {call.x}, {x.size * BYTES[site.x_type]})"
             function.body.append(function.local(site.x_type, "copy", x.size))
             function.body.append(f"const {site.x_type} *const x = (const {site.x_type} *){start};")
             tuned = replace(tuned, x="x")
         function.body += best.write(tuned)
         function.body += ["#else", *plain.write(replace(call, condition=f"!{best.condition}")), "#endif"]
-    return best.description + ", 64-bit sums" * bool(site.shift)
+    return replace(best, detail=f"{best.detail}, 64-bit sums") if site.shift else best

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ndtc.codegen.library import Stage
+from ndtc.codegen.library import Method, Stage
 from ndtc.container import Compiled
 from ndtc.graph import Graph, Node
 from ndtc.graph.interpreter import Values
@@ -58,10 +58,10 @@ class _Product:
         size = deviation if deviation > 0 else self.steps * float(np.square(self._origin).sum())  # type: ignore[arg-type]
         return {"relative": math.sqrt(self.squared_error / size) if size else 0.0, "max": self.max_error}
 
-    def executed(self, kernel: str) -> float:
+    def executed(self, method: Method) -> float:
         """The weights that a step applies, on average."""
-        meetings = fan_out(self.node, skip_zero_weights="pruned" in kernel)
-        return float(meetings @ self.active / self.steps if kernel.startswith("events") else meetings.sum())
+        meetings = fan_out(self.node, skip_zero_weights=method.skips_zero_weights)
+        return float(meetings @ self.active / self.steps if method.skips_zero_inputs else meetings.sum())
 
 
 class LayerComparison:
@@ -98,22 +98,25 @@ class LayerComparison:
                     "reads": _layers_read(self.compiled.quantized, name, names),
                     "kernels": kernels,
                     "cycles": cycles if stage_cycles else None,
-                    **self._product_figures(name, kernels),
+                    **self._product_figures(name, by_layer[name]),
                 }
             )
         return rows
 
-    def _product_figures(self, name: str, kernels: list[str]) -> dict[str, Any]:
+    def _product_figures(self, name: str, stages: list[Stage]) -> dict[str, Any]:
         product = self._products.get(name)
         if product is None:
-            return dict.fromkeys(("shape", "precision", "weight_bytes", "executed", "error", "saturations"))
+            return dict.fromkeys(
+                ("kernel", "shape", "precision", "weight_bytes", "executed", "error", "saturations")
+            )
         node = product.node
-        kernel = next((each for each in kernels if each.startswith(("events", "dense"))), None)
+        kernel, method = next(((each.kernel, each.method) for each in stages if each.method), (None, None))
         return {
+            "kernel": kernel,
             "shape": [node.inputs[0].size, node.size],
             "precision": described(node),
             "weight_bytes": node["weight"].nbytes,
-            "executed": None if kernel is None else product.executed(kernel),
+            "executed": None if method is None else product.executed(method),
             "error": product.error(),
             "saturations": product.saturations,
         }

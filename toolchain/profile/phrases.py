@@ -154,8 +154,7 @@ def firmware_rows(figures: Figures) -> Rows:
 
 
 def main_kernel(layer: Figures) -> str:
-    products = [kernel for kernel in layer["kernels"] if kernel.startswith(("events", "dense"))]
-    return "; ".join(products or layer["kernels"]) or ABSENT
+    return layer["kernel"] or "; ".join(layer["kernels"]) or ABSENT
 
 
 def unattributed_cycles(figures: Figures) -> float:

@@ -7,10 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from ndtc.codegen.function import Function
-from ndtc.codegen.tables import WITH_DSP
-from ndtc.codegen.thumb.assembly import Routines
+from ndtc.codegen.kernels.routines import Routines
+from ndtc.codegen.library import Method
+from ndtc.codegen.tables import ALWAYS
 from ndtc.graph import Node
 from ndtc.graph.bounds import Interval, product_bounds
+from ndtc.machine.core import Processor
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Site:
     node: Node
     x_type: str
     x_range: Interval
+    core: Processor
 
     @property
     def inputs(self) -> int:
@@ -38,6 +41,12 @@ class Site:
     def shift(self) -> int:
         """Above zero, sums take 64 bits."""
         return self.node.attrs.get("shift", 0)
+
+    @cached_property
+    def weight_groups(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Weights and biases. Only a convolution's patch has more than one group."""
+        groups = len(self.node["bias"]) // self.outputs
+        return list(zip(*(np.split(self.node[part], groups) for part in ("weight", "bias")), strict=True))
 
     @cached_property
     def narrow(self) -> bool:
@@ -79,12 +88,18 @@ class Listing:
 
 @dataclass(frozen=True)
 class Kernel:
-    description: str
+    method: Method
+    detail: str  # in words, for reports
     cycles: float  # estimated, for a usual step
     flash: float  # estimated, in bytes
     write: Callable[[Call], list[str]]
     listing: Listing | None = None
-    condition: str = WITH_DSP  # what it needs of the compiler's target, unless it is plain C
+    reads_words: bool = False  # so its input must start on one, where the build allows nothing else
+    condition: str = ALWAYS  # under which it is compiled; its family sets this
+
+    @property
+    def description(self) -> str:
+        return f"{self.method.value}, {self.detail}"
 
 
 # What listing adds to the loop that computes an input: for each value, and for each event.

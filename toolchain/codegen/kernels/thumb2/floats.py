@@ -11,9 +11,10 @@ from functools import partial
 
 import numpy as np
 
-from ndtc.codegen.kernel import Call, Kernel, Site
-from ndtc.codegen.tables import WITH_FPU
-from ndtc.codegen.thumb.assembly import SAVED, Saved, added, moved
+from ndtc.codegen.kernels.kernel import Call, Kernel, Site
+from ndtc.codegen.kernels.routines import SAVED, Saved, added
+from ndtc.codegen.kernels.thumb2.instructions import moved
+from ndtc.codegen.library import Method
 
 MOST_ROWS, MOST_WEIGHTS = 23, 8  # with the input in s0, these fill the FPU's 32 registers
 FIRST_SAVED = 16
@@ -125,7 +126,9 @@ def _write(site: Site, kernel: Floats, call: Call) -> list[str]:
     parameters = ["const float *weights", "const float *x", "float *results"]
     frame = kernel.events * 4 * math.ceil(site.inputs / 2)
     routine = call.routines.add(name, summary, parameters, kernel.body, frame, condition=call.condition)
-    table = call.table("columns", np.vstack([site.node["bias"], site.node["weight"].T]))
+    table = call.table(
+        "columns", np.vstack([part for weight, bias in site.weight_groups for part in (bias, weight.T)])
+    )
     bound = [f"NDTC_AT_MOST_TESTS({site.inputs});"] * kernel.events
     return [*bound, f"{routine}({table}, {call.x}, {call.results});"]
 
@@ -136,9 +139,9 @@ def float_kernels(site: Site) -> Iterator[Kernel]:
     for events, spikes in ((False, False), (True, False), (True, True)):
         kernel = Floats(site.inputs, site.outputs, events, spikes)
         yield Kernel(
-            f"{'events' if events else 'dense'}, float32",
+            Method.EVENTS if events else Method.DENSE,
+            "float32",
             kernel.cycles(site.events, site.node["ones"]),
             site.node["weight"].nbytes + 4 * len(kernel.body(SAVED)),
             partial(_write, site, kernel),
-            condition=WITH_FPU,
         )

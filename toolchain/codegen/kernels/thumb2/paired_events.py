@@ -11,8 +11,10 @@ from functools import partial
 
 import numpy as np
 
-from ndtc.codegen.kernel import LISTED_CYCLES, LISTING_CYCLES, Call, Kernel, Listing, Site
-from ndtc.codegen.thumb.assembly import SAVED, Saved, moved
+from ndtc.codegen.kernels.kernel import LISTED_CYCLES, LISTING_CYCLES, Call, Kernel, Listing, Site
+from ndtc.codegen.kernels.routines import SAVED, Saved
+from ndtc.codegen.kernels.thumb2.instructions import moved
+from ndtc.codegen.library import Method
 
 MOST_OUTPUTS = 512
 EVENTS_A_TURN = 3
@@ -85,7 +87,7 @@ class PairedEvents:
 
 
 def paired_event_kernels(site: Site) -> Iterator[Kernel]:
-    if not site.narrow or site.x_type != "int16_t" or site.outputs > MOST_OUTPUTS:
+    if not site.narrow or site.outputs > MOST_OUTPUTS:
         return
     kernel = PairedEvents(site.inputs, site.outputs)
     table = partial(kernel.table, site.node["weight"], site.node["bias"])
@@ -99,4 +101,4 @@ def paired_event_kernels(site: Site) -> Iterator[Kernel]:
 
     flash = 4 * kernel.words * site.inputs + 4 * len(kernel.body(SAVED))
     listing = Listing(table, 2 * kernel.words, kernel.words)
-    yield Kernel("events, int8 in pairs", kernel.cycles(site.node["density"]), flash, write, listing)
+    yield Kernel(Method.EVENTS, "int8 in pairs", kernel.cycles(site.node["density"]), flash, write, listing)

@@ -12,8 +12,10 @@ from functools import partial
 
 import numpy as np
 
-from ndtc.codegen.kernel import Call, Kernel, Site
-from ndtc.codegen.thumb.assembly import SAVED, Saved, added, as_words, cycles_of, moved
+from ndtc.codegen.kernels.kernel import Call, Kernel, Site
+from ndtc.codegen.kernels.routines import SAVED, Saved, added, as_words
+from ndtc.codegen.kernels.thumb2.instructions import cycles_of, moved
+from ndtc.codegen.library import Method
 
 LONGEST_UNROLLING = 64  # pairs of inputs
 LOOP_PAIRS = (16, 4)
@@ -181,7 +183,7 @@ def _write(site: Site, dense: Dense, call: Call) -> list[str]:
     frame = COPY + dense.copies * 4 * dense.pairs
     summary = f"{site.inputs} inputs to {site.outputs} outputs, {dense.tile_rows} rows at a time"
     routine = call.routines.add(f"dense_{site.inputs}x{site.outputs}", summary, parameters, dense.body, frame)
-    table = call.table("tiles", dense.packed(site.node["weight"], site.node["bias"]))
+    table = call.table("tiles", np.concatenate([dense.packed(*group) for group in site.weight_groups]))
     return [f"{routine}({table}, {call.x}, {call.results});"]
 
 
@@ -195,5 +197,6 @@ def dense_kernels(site: Site) -> Iterator[Kernel]:
     for layout in layouts:
         dense = Dense(site.inputs, site.outputs, byte_inputs, site.narrow, site.shift, *layout)
         cycles, code = dense.cost()
-        flash = code + site.inputs * site.outputs * weight_bytes
-        yield Kernel(f"dense, int{8 * weight_bytes}", cycles, flash, partial(_write, site, dense))
+        flash = code + site.node["weight"].size * weight_bytes
+        write = partial(_write, site, dense)
+        yield Kernel(Method.DENSE, f"int{8 * weight_bytes}", cycles, flash, write, reads_words=True)

@@ -6,10 +6,11 @@ from itertools import product
 
 import numpy as np
 
-from ndtc.codegen.kernel import LISTED_CYCLES, LISTING_CYCLES, Call, Kernel, Listing, Site
-from ndtc.codegen.thumb.assembly import as_words
-from ndtc.codegen.thumb.event_pass import Pass
-from ndtc.codegen.thumb.scans import MOST_INPUTS, Scan
+from ndtc.codegen.kernels.kernel import LISTED_CYCLES, LISTING_CYCLES, Call, Kernel, Listing, Site
+from ndtc.codegen.kernels.routines import as_words
+from ndtc.codegen.kernels.thumb2.event_pass import Pass
+from ndtc.codegen.kernels.thumb2.scans import MOST_INPUTS, Scan
+from ndtc.codegen.library import Method
 from ndtc.graph.bounds import Interval, product_bounds
 
 MOST_GRADED, MOST_SPIKES = 4, 8  # in one pass
@@ -125,6 +126,7 @@ def event_kernels(site: Site) -> Iterator[Kernel]:
     fits_halves = (
         site.outputs % 4 != 1 and product_bounds(weight, np.zeros(1), Interval(0, 1)).magnitude <= 32767
     )
+    listing = None if counts else Listing()
     widths = sorted({2, 2 if site.shift else weight.itemsize})
     for weight_bytes, (most, spikes), compact in product(widths, kinds, (False, True)):
         unrolled = (2 if compact else 8) * weight_bytes
@@ -134,6 +136,8 @@ def event_kernels(site: Site) -> Iterator[Kernel]:
             spikes and weight_bytes == 1 and fits_halves
         )
         for kernel in (_Events(site, each, scan) for each in (full, *halves)):
-            description = f"events, {'packed spikes, ' * spikes}int{8 * weight_bytes}"
+            detail = f"{'packed spikes, ' * spikes}int{8 * weight_bytes}"
             flash = weight.size * weight_bytes + kernel.code_bytes()
-            yield Kernel(description, kernel.cycles(), flash, kernel.write, None if counts else Listing())
+            yield Kernel(
+                Method.EVENTS, detail, kernel.cycles(), flash, kernel.write, listing, reads_words=True
+            )

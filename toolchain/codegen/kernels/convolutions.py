@@ -1,17 +1,18 @@
 """A convolution: from each event outward, or as a dense product of the patch under each output pixel."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from ndtc.codegen.kernel import Call, Kernel, Site
-from ndtc.codegen.plain_kernels import invocation
+from ndtc.codegen.kernels.kernel import Call, Kernel, Site
+from ndtc.codegen.kernels.offers import offered
+from ndtc.codegen.kernels.plain.products import invocation
+from ndtc.codegen.library import Method
 from ndtc.codegen.text import C_TYPES, counted
 from ndtc.graph import Node
 from ndtc.graph.bounds import hull
 from ndtc.graph.operations import conv_output_shape
-from ndtc.machine.core import Processor
 
 LARGEST_PATCH = 1024  # it is kept on the stack
 # Adding to a sum costs this much more than in a matrix product, as an event's sums lie a map apart.
@@ -27,8 +28,8 @@ def _axes(node: Node) -> list[str]:
     ]
 
 
-def by_events(site: Site, core: Processor) -> Kernel:
-    node, groups, costs = site.node, site.node["groups"], core.costs[site.node.dtype]
+def by_events(site: Site) -> Kernel:
+    node, groups, costs = site.node, site.node["groups"], site.core.costs[site.node.dtype]
     channels_out, channels_in, *kernel = node["weight"].shape
     weights = node["weight"].reshape(groups, channels_out // groups, -1).transpose(0, 2, 1)
     arguments = (groups, channels_in, channels_out // groups, "rows", "columns")
@@ -39,17 +40,17 @@ def by_events(site: Site, core: Processor) -> Kernel:
     def write(call: Call) -> list[str]:
         return _axes(node) + invocation(site, "NDTC_CONV", weights, arguments, call)
 
-    return Kernel(f"events, convolution, {weights.dtype.name}", cycles, weights.nbytes, write)
+    return Kernel(Method.EVENTS, f"convolution, {weights.dtype.name}", cycles, weights.nbytes, write)
 
 
-def patch_site(site: Site) -> Site:
+def _patch_site(site: Site) -> Site:
     """The product for one pixel of one group. Its weights and biases are those of every group."""
     node, weight = site.node, site.node["weight"]
     patch = Node("input", (), weight[0].size, node.dtype)
     attrs = {**node.attrs, "weight": weight.reshape(len(weight), -1), "density": 1.0}
     product = replace(node, op="linear", inputs=(patch,), size=len(weight) // node["groups"], attrs=attrs)
     x_type = "int16_t" if site.x_type == "uint8_t" else site.x_type
-    return Site(product, x_type, hull(*site.x_range, 0))
+    return Site(product, x_type, hull(*site.x_range, 0), site.core)
 
 
 def _write_patches(site: Site, patch: Site, product: Kernel, call: Call) -> list[str]:
@@ -66,14 +67,15 @@ def _write_patches(site: Site, patch: Site, product: Kernel, call: Call) -> list
     return [*_axes(node), *body]
 
 
-def by_patches(site: Site, core: Processor, products: Iterable[Kernel]) -> Iterator[Kernel]:
-    """`products` are dense kernels for `patch_site`."""
-    patch, costs = patch_site(site), core.costs[site.node.dtype]
+def by_patches(site: Site) -> Iterator[Kernel]:
+    patch, costs = _patch_site(site), site.core.costs[site.node.dtype]
     pixels = site.outputs // patch.outputs
-    for product in products if patch.inputs <= LARGEST_PATCH else ():
+    products = offered(patch) if patch.inputs <= LARGEST_PATCH else []
+    for product in (each for each in products if each.method is Method.DENSE):
         yield replace(
             product,
-            description=product.description.replace("dense", "dense, convolution"),
+            detail=f"convolution, {product.detail}",
             cycles=pixels * (product.cycles + (patch.inputs + patch.outputs) * costs.copy),
+            reads_words=False,  # the patch starts on one
             write=partial(_write_patches, site, patch, product),
         )

@@ -10,9 +10,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ndtc.codegen.kernel import Call, Kernel, Site
+from ndtc.codegen.kernels.kernel import Call, Kernel, Site
+from ndtc.codegen.kernels.routines import SAVED, Saved, as_words
+from ndtc.codegen.kernels.thumb2.dense import dense_kernels
+from ndtc.codegen.kernels.thumb2.instructions import cycles_of, moved, word_load
+from ndtc.codegen.library import Method
 from ndtc.codegen.text import indented
-from ndtc.codegen.thumb.assembly import SAVED, Saved, as_words, cycles_of, moved, word_load
 from ndtc.graph.bounds import Interval, product_bounds
 
 MOST_OUTPUTS, MOST_INPUTS = 6, 512
@@ -132,9 +135,10 @@ class FewOutputs:
         return np.concatenate([by_bit, as_words(bias)] if self.packed else [as_words(bias), by_bit])
 
 
-def few_output_kernels(site: Site, fallback: Kernel) -> Iterator[Kernel]:
-    if site.x_type != "uint8_t" or site.shift or site.outputs > MOST_OUTPUTS or site.inputs > MOST_INPUTS:
+def few_output_kernels(site: Site) -> Iterator[Kernel]:
+    if site.shift or site.outputs > MOST_OUTPUTS or site.inputs > MOST_INPUTS:
         return
+    fallback = min(dense_kernels(site), key=lambda kernel: kernel.flash)
     weight, checks = site.node["weight"], not site.x_range.within(0, 1)
     packed = site.outputs > 1 and product_bounds(weight, np.zeros(1), Interval(0, 1)).magnitude <= 32767
     kernel = FewOutputs(site.inputs, site.outputs, packed, checks)
@@ -155,4 +159,4 @@ def few_output_kernels(site: Site, fallback: Kernel) -> Iterator[Kernel]:
     failing = checks * (1 - math.exp(-site.events * (1 - site.node["ones"])))
     cycles = kernel.cycles(site.events) + failing * fallback.cycles
     flash = table.nbytes + 4 * len(kernel.body()) + checks * fallback.flash
-    yield Kernel("events, spikes in registers, int16", cycles, flash, write)
+    yield Kernel(Method.EVENTS, "spikes in registers, int16", cycles, flash, write, reads_words=True)

@@ -8,7 +8,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ndtc.codegen.thumb.assembly import SAVED, Routines, Saved, added, cycles_of, moved
+from ndtc.codegen.kernels.routines import SAVED, Routines, Saved, added
+from ndtc.codegen.kernels.thumb2.instructions import cycles_of, moved
 
 CALL_CYCLES = 32
 PARAMETERS = ("const int32_t *events", "const uint32_t *columns", "const void *start", "void *sums")

@@ -7,7 +7,8 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ndtc.codegen.thumb.assembly import SAVED, Routines, Saved, added, word_load
+from ndtc.codegen.kernels.routines import SAVED, Routines, Saved, added
+from ndtc.codegen.kernels.thumb2.instructions import word_load
 
 MOST_INPUTS = 4095
 # r0 walks the input, r1 the list of spikes, upward, and r2 the list of graded events, downward.

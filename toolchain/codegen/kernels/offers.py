@@ -1,0 +1,54 @@
+"""Every family of kernels, and what it needs of a core."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+from ndtc.codegen.kernels.kernel import Kernel, Site
+from ndtc.codegen.kernels.plain.products import plain_kernels
+from ndtc.codegen.kernels.thumb2.dense import dense_kernels
+from ndtc.codegen.kernels.thumb2.events import event_kernels
+from ndtc.codegen.kernels.thumb2.few_outputs import few_output_kernels
+from ndtc.codegen.kernels.thumb2.floats import float_kernels
+from ndtc.codegen.kernels.thumb2.paired_events import paired_event_kernels
+from ndtc.codegen.tables import ALWAYS, WITH_DSP, WITH_FPU
+from ndtc.machine.core import Feature
+
+INTEGERS, FLOATS = ("uint8_t", "int16_t"), ("float",)
+
+
+@dataclass(frozen=True)
+class Needs:
+    features: tuple[Feature, ...]  # of the core that the library is tuned for
+    condition: str  # the same, as the preprocessor sees it in the build
+
+
+NOTHING = Needs((), ALWAYS)
+DSP = Needs(("thumb2", "dsp"), WITH_DSP)
+FPU = Needs(("thumb2", "dsp", "fpu"), WITH_FPU)
+
+
+@dataclass(frozen=True)
+class Family:
+    kernels: Callable[[Site], Iterable[Kernel]]
+    needs: Needs
+    x_types: tuple[str, ...]
+
+
+FAMILIES = (
+    Family(plain_kernels, NOTHING, (*INTEGERS, "int32_t", *FLOATS)),
+    Family(dense_kernels, DSP, INTEGERS),
+    Family(event_kernels, DSP, INTEGERS),
+    Family(paired_event_kernels, DSP, ("int16_t",)),
+    Family(few_output_kernels, DSP, ("uint8_t",)),
+    Family(float_kernels, FPU, FLOATS),
+)
+
+
+def offered(site: Site) -> list[Kernel]:
+    """The kernels for a matrix product that its core can run."""
+    return [
+        replace(kernel, condition=family.needs.condition)
+        for family in FAMILIES
+        if site.core.has(*family.needs.features) and site.x_type in family.x_types
+        for kernel in family.kernels(site)
+    ]

@@ -1,0 +1,30 @@
+"""Short runs of Thumb-2 that several kernels use."""
+
+from collections.abc import Sequence
+
+from ndtc.codegen.kernels.routines import listed
+
+
+def word_load(register: str, base: str, offset: int, size: int, scratch: str) -> list[str]:
+    """Load a word of an array of `size` bytes, with zeros where the array has ended."""
+    left, place = size - offset, f"{register}, [{base}, #{offset}]"
+    if left == 3:
+        third = [
+            f"ldrb {scratch}, [{base}, #{offset + 2}]",
+            f"orr {register}, {register}, {scratch}, lsl #16",
+        ]
+        return [f"ldrh {place}", *third]
+    return [f"ldr{'b' * (left == 1)}{'h' * (left == 2)} {place}"]
+
+
+def cycles_of(lines: Sequence[str]) -> int:
+    """Of straight code: a cycle for each instruction, and one more for each run of loads."""
+    loads = [line.startswith("ldr") for line in lines]
+    return len(lines) + sum(load and not before for before, load in zip([False, *loads], loads, strict=False))
+
+
+def moved(op: str, pointer: str, registers: Sequence[str]) -> str:
+    """`ldm` or `stm`, advancing the pointer."""
+    if len(registers) == 1:
+        return f"{op[:2]}r {registers[0]}, [{pointer}], #4"
+    return f"{op} {pointer}!, {listed(registers)}"
