@@ -11,7 +11,9 @@ import numpy as np
 from ndtc import metrics
 from ndtc.api.decoder import Decoder, load
 from ndtc.machine import GENERIC_BOARD
+from ndtc.profile.profiler import classes_of, why_unscored
 from ndtc.recordings import Recording, RecordingLike, load_recording
+from ndtc.recordings.classes import Classes
 from ndtc.support.errors import NdtcError
 from ndtc.support.files import PathLike
 from ndtc.support.progress import progress
@@ -25,8 +27,11 @@ class Day:
     decoded: np.ndarray  # time by outputs, in every bin
     target: str
     activity: dict[str, float] = field(default_factory=dict)
+    classes: Classes | None = None  # where a classifier is scored against labels
 
     def scores(self) -> dict[str, float]:
+        if self.classes:
+            return {"accuracy": self.classes.scores(self.decoded)["accuracy"]} | self.activity
         scored = self.recording.mask
         return (
             metrics.scores(self.recording.required_behaviour()[scored], self.decoded[scored]) | self.activity
@@ -34,10 +39,20 @@ class Day:
 
     def summary(self) -> dict[str, Any]:
         scored = self.recording.mask
-        return {
+        row = {
             "recording": self.recording.name,
             "behaviour": self.recording.behaviour_name,
             "target": self.target,
+        }
+        if self.classes:
+            scores = self.classes.scores(self.decoded)
+            return row | {
+                "behaviour": "labels",
+                "scored_bins": scores.pop("bins"),
+                **scores,
+                "mismatch": None,
+            }
+        return row | {
             "scored_bins": int(self.recording.mask.sum()),
             **self.scores(),
             "mismatch": metrics.mismatch(self.recording.required_behaviour()[scored], self.decoded[scored]),
@@ -92,7 +107,8 @@ def scorable(
         raise NdtcError(f"{recording.name}: {note}")
     if all_bins:
         recording = replace(recording, mask=np.array(True))
-    recording.required_behaviour()
+    if recording.labels is None:
+        recording.required_behaviour()
     return recording
 
 
@@ -108,11 +124,13 @@ def _open(path: PathLike) -> Any:
     return load_decoder(path)
 
 
-def check_sizes(recording: Recording, inputs: int, outputs: int) -> None:
-    channels, dimensions = recording.counts.shape[1], recording.required_behaviour().shape[1]
-    if channels != inputs:
+def check_channels(recording: Recording, inputs: int) -> None:
+    if (channels := recording.counts.shape[1]) != inputs:
         raise NdtcError(f"{recording.name} has {channels} channels, and the decoder takes {inputs}")
-    if dimensions != outputs:
+
+
+def check_dimensions(recording: Recording, outputs: int) -> None:
+    if (dimensions := recording.required_behaviour().shape[1]) != outputs:
         raise NdtcError(
             f"{recording.name} has a behaviour of {dimensions} dimensions, and the decoder gives {outputs}; "
             "pick the one that it decodes with --behaviour"
@@ -120,8 +138,15 @@ def check_sizes(recording: Recording, inputs: int, outputs: int) -> None:
 
 
 def _on_target(decoder: Decoder, recording: Recording, target: dict[str, Any]) -> Day:
-    check_sizes(recording, decoder.source.input.size, decoder.source.output.size)
-    return Day(recording, decoder.run(recording, **target), str(target.get("target", GENERIC_BOARD)))
+    check_channels(recording, decoder.source.input.size)
+    day = Day(recording, decoder.run(recording, **target), str(target.get("target", GENERIC_BOARD)))
+    classes = classes_of(decoder, recording, day.decoded)
+    if classes and classes.truth is not None:
+        return replace(day, classes=classes)
+    if (classes and classes.unscored) or recording.behaviour is None:
+        raise NdtcError(f"{recording.name}: {why_unscored(recording, day.decoded.shape[1], classes)}")
+    check_dimensions(recording, day.decoded.shape[1])
+    return day
 
 
 def _in_pytorch(model: Any, recording: Recording) -> Day:
@@ -131,7 +156,8 @@ def _in_pytorch(model: Any, recording: Recording) -> Day:
     from ndtc.models.preprocessing import run_steps
     from ndtc.models.recording_decoder import RecordingDecoder
 
-    check_sizes(recording, model.settings["inputs"], model.settings["outputs"])
+    check_channels(recording, model.settings["inputs"])
+    check_dimensions(recording, model.settings["outputs"])
     counts, activity = torch.from_numpy(recording.counts.astype(np.float32)), {}
     with torch.no_grad():
         if isinstance(model, AdaptiveEGRU):

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from ndtc.models.evaluation.days import Day
 from ndtc.recordings import Recording
+from ndtc.support.errors import NdtcError
 from ndtc.support.tables import printable
 
 DRAWN_TRIALS = 64
@@ -77,9 +78,31 @@ def _draw_trace(axes: Axes, days: Mapping[str, Day]) -> None:
     _title(axes, Path(recording.name).name)
 
 
+def _confusions(by_day: Sequence[Mapping[str, Day]]) -> Figure:
+    rows, columns = len(by_day), len(by_day[0])
+    figure = Figure(figsize=(PANEL_INCHES * columns, PANEL_INCHES * rows), layout="constrained")
+    for row, days in zip(figure.subplots(rows, columns, squeeze=False), by_day, strict=True):
+        for axes, (name, day) in zip(row, days.items(), strict=True):
+            if day.classes is None:
+                raise NdtcError(f"--plot draws classifiers or trajectories, not both; plot {name} by itself")
+            scores = day.classes.scores(day.decoded)
+            axes.imshow(scores["confusion"], cmap="Blues", vmin=0)
+            names = [printable(str(each)) for each in scores["classes"]]
+            for axis, label in ((axes.xaxis, "decision"), (axes.yaxis, "label")):
+                axis.set_ticks(range(len(names)), names, fontsize=7, parse_math=False)
+                axis.set_label_text(label)
+            _title(axes, f"{Path(name).name} on {Path(day.recording.name).name}: {scores['accuracy']:.1%}")
+    return figure
+
+
 def trajectories(results: Mapping[str, Sequence[Day]]) -> Figure:
-    """A row for each day: a stretch of time, then the measured paths and each decoder's, by direction."""
+    """A row for each day: a stretch of time, then the measured paths and each decoder's, by direction.
+
+    Classifiers get their confusion matrices instead.
+    """
     by_day = [dict(zip(results, days, strict=True)) for days in zip(*results.values(), strict=True)]
+    if any(day.classes for days in by_day for day in days.values()):
+        return _confusions(by_day)
     planar = all(day.decoded.shape[1] > 1 for days in by_day for day in days.values())
     widths = [2, *[1] * (planar * (1 + len(results)))]
     figure = Figure(figsize=(PANEL_INCHES * sum(widths), PANEL_INCHES * len(by_day)), layout="constrained")

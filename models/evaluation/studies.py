@@ -11,7 +11,7 @@ from joblib import Parallel, delayed
 from ndtc.api.export import export
 from ndtc.models.adaptive_egru import AdaptiveEGRU
 from ndtc.models.checkpoints import checkpoint_bytes
-from ndtc.models.evaluation.days import check_sizes, evaluate, scorable
+from ndtc.models.evaluation.days import check_channels, check_dimensions, evaluate, scorable
 from ndtc.models.sscdl import SSCDL
 from ndtc.models.training import EGRURecipe, SSCDLRecipe, choose_recipe, fit
 from ndtc.models.training.recipes import Recipe
@@ -132,7 +132,8 @@ def study(
         for day in days
     ]
     for day in tests:
-        check_sizes(day, training.counts.shape[1], training.required_behaviour().shape[1])
+        check_channels(day, training.counts.shape[1])
+        check_dimensions(day, training.required_behaviour().shape[1])
     methods = STUDIES[name](full, training.counts.shape[1])
     if iterations:
         methods = [replace(one, recipe=replace(one.recipe, iterations=iterations)) for one in methods]

@@ -4,9 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ndtc.support.tables import ABSENT, number, percent, table
+from ndtc.support.tables import ABSENT, confusion_rows, number, percent, printable, table
 
 COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "accuracy": ("accuracy", lambda share: f"{100 * share:.2f} %"),
     "r2": ("R²", "{:.3f}".format),
     "cc": ("CC", "{:.3f}".format),
     "speed_error": ("speed error", number),
@@ -33,7 +34,12 @@ def days_table(rows: Sequence[Mapping[str, Any]]) -> str:
         for row in rows
         if row["mismatch"]
     )
-    return "\n".join([scores, *remarks])
+    matrices = (
+        printable(f"{row['decoder']} on {Path(row['recording']).name}") + "\n" + table(confusion_rows(row))
+        for row in rows
+        if "confusion" in row
+    )
+    return "\n\n".join(["\n".join([scores, *remarks]), *matrices])
 
 
 def study_table(rows: Sequence[Mapping[str, Any]]) -> str:

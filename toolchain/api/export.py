@@ -25,13 +25,14 @@ from ndtc.passes.chain import chain
 from ndtc.passes.units import ModelUnits
 from ndtc.quantize import quantize
 from ndtc.recordings import Recording, RecordingLike, load_recording
+from ndtc.recordings.classes import Classes, find_classes
 from ndtc.recordings.fitting import holds_rates
 from ndtc.recordings.loading import check_recording
 from ndtc.support.errors import NdtcError
 from ndtc.support.files import PathLike
 
 SHARE_OF_LOSS = 0.9
-SCORED_STEPS = 20_000
+SCORED_STEPS, GLANCED_STEPS = 20_000, 64
 MILLISECONDS_FROM = 4  # a bin width this large was not meant as seconds, and would meet any deadline
 NIR_STEPS = (1e-4, 1)  # the dt that snnTorch and Sinabs give every NIR file, whatever its bins
 FRAMEWORKS = {"PyTorch": ("torch",), "ONNX": ("onnx", "onnxruntime"), "NIR": ("nir",)}
@@ -87,13 +88,22 @@ def _float_graph(
     return Captured(graph, f"{call}; {graph.output.size} outputs")
 
 
-def _task_score(graph: Graph, inputs: np.ndarray, recording: Recording) -> dict[str, Any] | None:
-    """The float model against the calibration data's behaviour, if it has one for these outputs."""
+def _task(
+    graph: Graph, inputs: np.ndarray, recording: Recording, source: Source
+) -> tuple[dict[str, Any] | None, Classes | None]:
+    """The float model's score on the calibration data, if that has a truth for it; and any classes."""
     truth, scored = recording.behaviour, np.flatnonzero(recording.mask)[:SCORED_STEPS]
+    has_truth = scored.size and (truth is not None or recording.labels is not None)
+    outputs = Interpreter(graph).run(inputs[: scored[-1] + 1 if has_truth else GLANCED_STEPS])
+    classes = find_classes(recording, outputs, source.classes)
+    if classes and classes.truth is not None:
+        accuracy = round(classes.scores(outputs)["accuracy"], 4)
+        return {"behaviour": "labels", "accuracy": accuracy, "mismatch": None}, classes
     if truth is None or truth.shape[1] != graph.output.size or not scored.size:
-        return None
-    pair = truth[scored], Interpreter(graph).run(inputs[: scored[-1] + 1])[scored]
-    return {"behaviour": recording.behaviour_name, "r2": round(r2(*pair), 4), "mismatch": mismatch(*pair)}
+        return None, classes
+    pair = truth[scored], outputs[scored]
+    score = {"behaviour": recording.behaviour_name, "r2": round(r2(*pair), 4), "mismatch": mismatch(*pair)}
+    return score, classes
 
 
 @remembers_inputs
@@ -172,7 +182,9 @@ def export(
         folded, reduction = stack(simplified), None
     folded = finish(folded)
     reference = folded if reduction and reduction["changes"] else graph
-    quantized = quantize(reference, folded, inputs, tolerance, optimize == "size")
+    task, classes = _task(graph, inputs, recording, source)
+    decide = classes.decide if classes else None
+    quantized = quantize(reference, folded, inputs, tolerance, optimize == "size", decide)
     if not quantized.agreement.informative:
         silent = "made no spikes" if quantized.agreement.measure != "R²" else "gave a constant output"
         warnings.warn(
@@ -192,7 +204,8 @@ def export(
         **source.facts,
         "framework": source.kind,
         "call": call,
-        "task": _task_score(graph, inputs, recording),
+        "task": task,
+        **({"classes": list(classes.names)} if classes else {}),
         "behaviour": behaviour or source.behaviour,
         "rates": holds_rates(recording),
         "calibration": {"steps": len(inputs), "sha256": hashlib.sha256(inputs.data).hexdigest()},

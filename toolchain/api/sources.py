@@ -27,6 +27,7 @@ class Source:
     channels: tuple[str, ...] | None = None
     behaviour: str | None = None  # what it was trained to decode
     rates: bool | None = None  # whether it was trained on rates in Hz, where that is known
+    classes: list[int | str] | None = None  # of its outputs, where the model states them
 
 
 def _fingerprint(path: PathLike) -> dict[str, str]:

@@ -7,6 +7,7 @@ import click
 
 from ndtc.cli._options import behaviour_option
 from ndtc.cli._outputs import OUTPUT
+from ndtc.support.tables import printable
 
 if TYPE_CHECKING:
     from ndtc import Decoder
@@ -40,10 +41,11 @@ def summary(decoder: Decoder) -> str:
     lines = [f"takes {graph.input.size} {kind}{bins} and gives {graph.output.size} outputs"]
     lines.append(f"calls the model as {provenance['call']}")
     if task := provenance["task"]:
-        lines.append(
-            f"scores R² {task['r2']:.3f} on the calibration data's {task['behaviour'] or 'behaviour'}"
-        )
+        score = f"R² {task['r2']:.3f}" if "r2" in task else f"an accuracy of {100 * task['accuracy']:.1f} %"
+        lines.append(f"scores {score} on the calibration data's {task['behaviour'] or 'behaviour'}")
         lines += [f"  {task['mismatch']}"] if task["mismatch"] else []
+    if classes := provenance.get("classes"):
+        lines.append(printable(f"chooses among the classes {', '.join(map(str, classes))}"))
     lines += [f"  {layer}: {precision}" for layer, precision in provenance["precision"].items()]
     lines.append(f"  element-wise: {provenance['arithmetic']}")
     compared = "float"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ndtc.machine.deadline import ALLOWANCE
-from ndtc.support.tables import ABSENT, number, percent, with_unit
+from ndtc.support.tables import ABSENT, confusion_rows, number, percent, with_unit
 
 Figures = Mapping[str, Any]
 Rows = list[list[str]]
@@ -61,7 +61,13 @@ def _accuracy(figures: Figures) -> Verdict:
         if figures["decoder"]["outputs"] > 1:
             reason += f" at output {fidelity['worst_output']}, the worst"
         reason += f"; largest error {number(fidelity['max_error'], 3)}"
-    if task:
+    if "decisions_agreeing" in fidelity:
+        reason += f"; {100 * fidelity['decisions_agreeing']:.2f} % of decisions agree with float"
+    if task and "accuracy" in task:
+        reason += (
+            f"; task accuracy {100 * task['accuracy']:.2f} %, float {100 * task['float']['accuracy']:.2f} %"
+        )
+    elif task:
         reason += f"; task R² {task['r2']:.4f}, float {task['float']['r2']:.4f}"
         reason += f"; {task['mismatch']}" if task["mismatch"] else ""
     return Verdict("Accuracy", "kept" if fidelity["kept"] else "REDUCED", fidelity["kept"], reason)
@@ -97,6 +103,8 @@ def task_rows(figures: Figures) -> Rows:
     task = figures.get("task")
     if not task:
         return []
+    if "accuracy" in task:
+        return confusion_rows(task)
     heading = f"{task['behaviour'] or 'Behaviour'}, {task['bins']:,} scored bins"
     return [[heading, "R²", "CC", "Speed error", "Angle error"]] + [
         [

@@ -16,6 +16,7 @@ from ndtc.profile.fidelity import fidelity
 from ndtc.profile.graph_runs import Interpreted
 from ndtc.profile.result import Profile
 from ndtc.recordings import Recording, RecordingLike, load_recording
+from ndtc.recordings.classes import Classes, find_classes
 from ndtc.support.errors import NdtcError
 from ndtc.support.files import PathLike, named_files
 from ndtc.support.progress import progress
@@ -33,12 +34,14 @@ def profile(
     """Run `decoder` from reset through `data`, on `target` and as the float model, and compare."""
     backend, recording = open_backend(target, **options), recording_for(decoder, data, behaviour)
     inputs = decoder.checked_inputs(recording, saturate=backend.quantized)
-    unscored = _why_unscored(recording, decoder.source.output.size)
+    with progress("Running the float model", len(inputs)) as advance:
+        interpreted = Interpreted(decoder, recording.counts, advance)
+    classes = classes_of(decoder, recording, interpreted.float_outputs)
+    has_labels = classes is not None and classes.truth is not None
+    unscored = None if has_labels else why_unscored(recording, decoder.source.output.size, classes)
     if unscored and behaviour is not None:
         raise NdtcError(f"{recording.name}: {unscored}")
     run = backend.measure(decoder, inputs)
-    with progress("Comparing with the float model", len(inputs)) as advance:
-        interpreted = Interpreted(decoder, recording.counts, advance)
     outputs = (run.on_board or run.trace).outputs
 
     figures = {
@@ -50,14 +53,22 @@ def profile(
         "bin_s": recording.bin_s,
         **cost_figures(run, recording.bin_s),
         **(_exactness(run, interpreted.reference_outputs) if backend.quantized else {"bit_exact": None}),
-        "fidelity": fidelity(decoder, interpreted.float_outputs, outputs),
+        "fidelity": fidelity(decoder, interpreted.float_outputs, outputs, classes),
         **interpreted.counter.summary(),
         "notes": [*recording.notes, *([unscored] if unscored else [])],
     }
     figures["footprint"] = decoder.provenance.get("footprint") or figures["footprint"]
     _add_firmware_layers(figures, run, interpreted)
     figures["saturations"] = _saturations(figures, recording if decoder.takes_counts else None)
-    truth = None if unscored else recording.behaviour
+    truth = None if unscored or has_labels else recording.behaviour
+    if classes and has_labels:
+        in_float = classes.scores(interpreted.float_outputs)
+        figures["task"] = {
+            "behaviour": "labels",
+            **classes.scores(outputs),
+            "float": {key: in_float[key] for key in ("accuracy", "confusion")},
+            "mismatch": None,
+        }
     if truth is not None:
         scored = recording.mask
         figures["task"] = {
@@ -87,9 +98,21 @@ def recording_for(decoder: Compiled, data: RecordingLike, behaviour: str | None)
     )
 
 
-def _why_unscored(recording: Recording, outputs: int) -> str | None:
-    if recording.behaviour is None:
+def classes_of(decoder: Compiled, recording: Recording, outputs: np.ndarray) -> Classes | None:
+    """A decoder that export scored by R² is no classifier, unless the labels are asked for by name."""
+    stated, task = decoder.provenance.get("classes"), decoder.provenance.get("task") or {}
+    if stated is None and "r2" in task and recording.behaviour is None:
         return None
+    return find_classes(recording, outputs, stated)
+
+
+def why_unscored(recording: Recording, outputs: int, classes: Classes | None) -> str | None:
+    if classes and classes.unscored:
+        return classes.unscored
+    if recording.behaviour is None:
+        if recording.labels is None:
+            return None
+        return f"the decoder's {outputs} outputs do not choose among the labels, so it is not scored"
     if (columns := recording.behaviour.shape[1]) != outputs:
         return f"the behaviour has {columns} columns and the decoder {outputs} outputs, so it is not scored"
     return None if recording.mask.any() else "no scored bin has a measured behaviour"

@@ -5,6 +5,7 @@ import numpy as np
 from ndtc.recordings.behaviours import (
     choose_behaviour,
     derivatives,
+    is_labels,
     is_position_or_force,
     may_be_velocity,
     with_axes_joined,
@@ -12,7 +13,7 @@ from ndtc.recordings.behaviours import (
 from ndtc.recordings.binning import Grid, bin_spikes, close_gaps, covered, resample, spike_grid, whole_ratio
 from ndtc.recordings.clocks import unit_of_spikes
 from ndtc.recordings.contents import Contents, Signal
-from ndtc.recordings.recording import Recording, Trials, as_numbers, checked_bin_width
+from ndtc.recordings.recording import Recording, Trials, as_labels, as_numbers, checked_bin_width
 from ndtc.support.errors import NdtcError
 
 # For spike times, when neither the file nor the caller gives a width.
@@ -63,6 +64,7 @@ def assemble(
         layout=contents.layout,
         notes=tuple(contents.notes),
         valid=valid,
+        labels=next((bins.labels(signals[each][0](), each) for each in signals if is_labels(each)), None),
     )
 
 
@@ -147,6 +149,14 @@ class _Bins:
         if self.own in (None, grid.bin_s):
             return values
         return resample(values, grid.start_s + (np.arange(len(values)) + 0.5) * self.own, grid, what)
+
+    def labels(self, signal: Signal, label: str) -> np.ndarray | None:
+        """None if the signal is not classes. A bin that spans two has neither."""
+        labels = as_labels(as_numbers(signal.values, f"{self.name}: {label!r}"))
+        if labels is None:
+            return None
+        mean, square = (self.place(Signal(labels**power, signal.times), label)[:, 0] for power in (1, 2))
+        return np.where(np.isclose(square, mean**2, 1e-12, 1e-6), np.rint(mean), np.nan)
 
     def _derivative(self, values: np.ndarray, times: np.ndarray | None, width: float) -> np.ndarray:
         """A central difference, and a one-sided one at each gap, across which nothing is known."""

@@ -38,6 +38,10 @@ def is_behaviour(name: str) -> bool:
     return any(pattern.fullmatch(plain(name)) for pattern in (*_PREFERRED, _POSITION))
 
 
+def is_labels(name: str) -> bool:
+    return plain(name) in ("labels", "label")
+
+
 def is_position_or_force(name: str) -> bool:
     return bool(_POSITION.fullmatch(plain(name))) or plain(name) == "force"
 

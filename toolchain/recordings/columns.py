@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from ndtc.recordings.behaviours import is_behaviour, plain, signal_and_axis
+from ndtc.recordings.behaviours import is_behaviour, is_labels, plain, signal_and_axis
 from ndtc.recordings.clocks import BIN_WIDTH, TIME, sampling_period, set_bins, stated_unit, unit_of_step
 from ndtc.recordings.contents import Contents, Signal
 from ndtc.recordings.tables import Table, read_table
@@ -15,7 +15,7 @@ from ndtc.support.errors import NdtcError
 
 ROW_NUMBER = "|index|idx|bin|step|row|sample|frame|id|no|unnamed0"
 TRIAL = "trial(id|num|number|no|index)?"
-LABEL = "condition|date|day|session|subject|monkey|task|phase|epoch|result|label|notes?|comments?"
+LABEL = "condition|date|day|session|subject|monkey|task|phase|epoch|result|labels?|notes?|comments?"
 OTHER_SIGNAL = (
     "(speed|reward|target|gocue|acc|angle|direction|emg|joy|grip|torque|joint|eye|gaze|pupil|lick|button).*"
 )
@@ -102,6 +102,10 @@ def _read_named_columns(table: Table, time: int | None, contents: Contents, name
     others, unknown = [], []
     for column, (label, (signal, axis)) in enumerate(zip(header, parts, strict=True)):
         is_row_number = _is(ROW_NUMBER, label) and (plain(label) or not label.strip("# "))
+        if is_labels(label):
+            if np.isfinite(values[:, column]).any():
+                contents.signals["labels"] = [partial(Signal, values[:, [column]])]
+            continue
         if column == time or is_row_number or _is(LABEL, label) or label.casefold() == "bins":
             continue
         has_axes = axis.isalpha() and {(signal, "x"), (signal, "y")} <= set(parts)

@@ -70,6 +70,7 @@ def _rebin(recording: Recording, width: float, wanted: float) -> Recording:
     def grouped(values: np.ndarray) -> np.ndarray:
         return values[: len(values) // group * group].reshape(-1, group, *values.shape[1:])
 
+    labels = None if recording.labels is None else grouped(recording.labels)
     total_type = np.min_scalar_type(int(recording.counts.max()) * group)
     return replace(
         recording,
@@ -78,5 +79,6 @@ def _rebin(recording: Recording, width: float, wanted: float) -> Recording:
         behaviour=None if recording.behaviour is None else grouped(recording.behaviour).mean(axis=1),
         mask=grouped(recording.mask).min(axis=1),
         valid=None if recording.valid is None else grouped(recording.valid).min(axis=1),
+        labels=None if labels is None else np.where(np.ptp(labels, axis=1) == 0, labels[:, 0], np.nan),
         notes=(*recording.notes, f"summed from bins of {width * 1e3:g} ms"),
     )

@@ -84,6 +84,7 @@ class Recording:
     layout: str = "array"
     notes: tuple[str, ...] = ()  # what was done to the data in reading it
     valid: np.ndarray | None = None  # false in bins that the file marks as unobserved or invalid
+    labels: np.ndarray | None = None  # float64: each bin's class, a whole number; NaN where it has none
 
     def __post_init__(self) -> None:
         counts = as_numbers(self.counts, self.name)
@@ -109,6 +110,11 @@ class Recording:
             with np.errstate(over="ignore"):
                 self.behaviour = self._one_per_bin(behaviour, "behaviour").astype(np.float32, order="C")
             self.mask = self.mask & self.labelled
+        if self.labels is not None:
+            labels = as_labels(as_numbers(self.labels, f"{self.name}: the labels"))
+            if labels is None:
+                raise NdtcError(f"{self.name}: the labels should be a whole number or a one-hot row a bin")
+            self.labels = self._one_per_bin(labels, "array of labels")
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -151,6 +157,23 @@ class Recording:
         if len(values) != len(self):
             raise NdtcError(f"{self.name}: the {what} has {len(values)} rows for {len(self)} bins of input")
         return values
+
+
+def are_whole(values: np.ndarray) -> bool:
+    """NaN aside."""
+    return bool((np.isnan(values) | ((values == np.rint(values)) & (np.abs(values) < 2**31))).all())
+
+
+def as_labels(values: np.ndarray) -> np.ndarray | None:
+    """A class for each row, if the rows are whole numbers or one-hot. A row of zeros has none."""
+    if values.ndim not in (1, 2) or not values.size or not are_whole(values := values.astype(np.float64)):
+        return None
+    if values.size == len(values):
+        return values.ravel()
+    values = np.nan_to_num(values)
+    if values.min() < 0 or values.sum(axis=1).max() > 1:
+        return None
+    return np.where(values.any(axis=1), values.argmax(axis=1), np.nan)
 
 
 def checked_bin_width(value: Any, name: str) -> float:

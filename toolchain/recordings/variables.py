@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ndtc.recordings.behaviours import is_behaviour, plain
+from ndtc.recordings.behaviours import is_behaviour, is_labels, plain
 from ndtc.recordings.clocks import BIN_WIDTH, TIME, sampling_period, set_bins, stated_unit, unit_of_step
 from ndtc.recordings.contents import Contents, Signal
 from ndtc.recordings.recording import Trials, as_numbers, checked_bin_width
@@ -162,7 +162,8 @@ def _counts_name(variables: Variables) -> str:
     matrices = [
         name
         for name, variable in variables.described.items()
-        if variable.numeric and len(variable.shape) > 1 and min(variable.shape) > 1 and not is_behaviour(name)
+        if variable.numeric and len(variable.shape) > 1 and min(variable.shape) > 1
+        if not is_behaviour(name) and not is_labels(name)
     ]
     key = variables.find(COUNTS)
     if key is not None and (key in matrices or plain(key) != "x" or not matrices):

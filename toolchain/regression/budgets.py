@@ -13,7 +13,9 @@ DEFAULTS = {
     "outputs.max_error": "off",
     "fidelity.r2": "-0.001",
     "fidelity.max_error": "off",
+    "fidelity.decisions_agreeing": "off",
     "task.r2": "-0.005",
+    "task.accuracy": "-0.005",
     "cycles.mean": "+2%",
     "cycles.max": "+2%",
     "cycles.worst_case": "+2%",
@@ -43,7 +45,7 @@ class Budget:
 
     @property
     def is_floor(self) -> bool:
-        return self.figure.endswith(".r2")
+        return self.figure.endswith((".r2", ".accuracy", "_agreeing"))
 
     @property
     def is_margin(self) -> bool:

@@ -25,16 +25,18 @@ FIGURES = (
     "fidelity.r2",
     "fidelity.worst_r2",
     "fidelity.max_error",
+    "fidelity.decisions_agreeing",
     "fidelity.kept",
     "saturations.total",
     "bit_exact",
+    "task.accuracy",
     "task.r2",
     "task.cc",
     "task.speed_error",
     "task.angle_error",
 )
 # Scores near 1 are compared by their difference, and costs by their ratio.
-SCORES = ("r2", ".cc", "_sparsity")
+SCORES = ("r2", ".cc", "_sparsity", ".accuracy", "_agreeing")
 
 
 def change(figure: str, before: float | None, after: float | None) -> str:

@@ -49,7 +49,9 @@ class Check:
     def __str__(self) -> str:
         rows = [["ok" if each.passed else "FAIL", each.name, *each.cells] for each in self.outcomes]
         listing = table([["", "", "Baseline", "Now", "Change", "Budget"], *rows], left=2)
-        return "\n\n".join(filter(None, [printable(self.heading), listing, "\n".join(self.failures)]))
+        confusion = self.profile.figure("task.confusion") and table(phrases.task_rows(self.profile))
+        blocks = [printable(self.heading), listing, confusion, "\n".join(self.failures)]
+        return "\n\n".join(filter(None, blocks))
 
     def junit(self) -> bytes:
         counts = {"tests": str(len(self.outcomes)), "failures": str(len(self.failures)), "errors": "0"}
@@ -111,6 +113,9 @@ def check(
     if not found["fidelity"]["kept"]:
         # Staying near a baseline that had lost its accuracy too, or is this very run, is no pass.
         limits["fidelity.r2"] = Budget("fidelity.r2", "off")
+    if figures["task.accuracy"] is not None:
+        # An older baseline has an R² against one-hot labels.
+        limits["task.r2"] = Budget("task.r2", "off")
     outcomes = _absolutes(found) + _budgeted(old, new, limits)
     if not record:
         heading = f"Decoder {new.decoder[:8]} on {new.target}, against {old.decoder[:8]} in {baseline}"

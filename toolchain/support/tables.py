@@ -1,9 +1,11 @@
 """Numbers and tables for the terminal. Whatever a cell holds stays text."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 ABSENT = "-"
+MOST_COLUMNS = 48  # of a confusion matrix
 _PREFIXES = {-4: "p", -3: "n", -2: "µ", -1: "m", 0: "", 1: "k", 2: "M", 3: "G"}
 
 
@@ -45,3 +47,13 @@ def table(rows: Iterable[Sequence[object]], left: int = 1) -> str:
     return "\n".join(
         "  ".join(padded(cell, column) for column, cell in enumerate(row)).rstrip() for row in cells
     )
+
+
+def confusion_rows(scores: Mapping[str, Any]) -> list[list[str]]:
+    """A row for each label, with how often each class was chosen, and the share that was right."""
+    names, matrix = [str(name) for name in scores["classes"]], scores["confusion"]
+    shown = slice(None if len(names) <= MOST_COLUMNS else 0)
+    return [["Label \\ decision", *names[shown], "Right"]] + [
+        [name, *(f"{count:,}" for count in row[shown]), percent(row[place] / sum(row) if any(row) else None)]
+        for place, (name, row) in enumerate(zip(names, matrix, strict=True))
+    ]
