@@ -61,7 +61,7 @@ def sscdl_checkpoint() -> Path:
         return folder / "sscdl.ckpt"
 
     files = ["sscdl.py", "preprocessing.py"]
-    files += [f"training/{name}.py" for name in ("sscdl", "consistency", "examples", "fitting")]
+    files += [f"training/{name}.py" for name in ("sscdl", "consistency", "examples", "recipes")]
     return cached(
         [day.read_bytes(), *((ROOT / "models" / name).read_bytes() for name in files)], ".ckpt", train
     )

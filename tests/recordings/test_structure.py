@@ -5,7 +5,8 @@ import ndtc.recordings
 
 SHARED = ["recording", "contents", "behaviours", "clocks", "binning"]
 READERS = ["tables", "variables", "columns", "matlab_elements", "matlab", "matlab_layouts", "nwb"]
-LINE = [*SHARED, *READERS, "assembly", "channels", "fitting", "loading", "saving", "summary", "__init__"]
+LINE = [*SHARED, *READERS, "assembly", "channels", "fitting", "loading", "saving", "summary"]
+LINE += ["classes", "__init__"]
 
 
 def test_a_module_imports_only_those_before_it():
