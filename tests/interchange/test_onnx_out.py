@@ -6,8 +6,8 @@ from onnx_stepping import run_onnx_steps
 
 from ndtc import NdtcError
 from ndtc.frontends.onnx.file import recorded_binning
-from ndtc.graph import Builder, Interpreter
-from ndtc.graph.operations import ELEMENTWISE, conv_output_shape
+from ndtc.graph import Builder, Interpreter, ops
+from ndtc.graph.operations import conv_output_shape
 from ndtc.interchange import onnx_bytes
 
 GEOMETRY = {"shape": (4, 3, 2), "stride": (2, 1), "padding": (1, 0, 2, 1), "dilation": (1, 2), "groups": 2}
@@ -91,7 +91,7 @@ def quantized_graph():
 
 def test_the_two_graphs_cover_every_operation():
     used = {node.op for graph in (float_graph(), quantized_graph()) for node in graph.nodes}
-    assert used >= set(ELEMENTWISE)
+    assert used >= {op for op in ops.OPERATIONS.values() if op.elementwise}
 
 
 def test_onnxruntime_runs_the_float_graph_from_zero_states():

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from random_graphs import random_decoder, with_extremes
 
 from ndtc.cli import cli
-from ndtc.graph import Builder, Graph, Node
+from ndtc.graph import Builder, Graph, Node, ops
 from ndtc.spinnaker2 import load_chip, open_chip
 from ndtc.spinnaker2.chip import SEATS
 from ndtc.spinnaker2.emulation import EmulatedChip
@@ -95,8 +95,8 @@ def test_a_decoder_that_misses_its_bin_is_split_and_a_missed_tick_is_reported(tm
 
 
 def test_a_decoder_larger_than_the_chip_is_refused_with_the_numbers():
-    x = Node("input", (), 4000, "int32")
-    product = Node("linear", (x,), 4000, "int32", {"weight": np.ones((4000, 4000), np.int8)})
+    x = Node(ops.INPUT, (), 4000, "int32")
+    product = Node(ops.LINEAR, (x,), 4000, "int32", {"weight": np.ones((4000, 4000), np.int8)})
     with pytest.raises(NdtcError, match=r"16,000,000 bytes, and its 148 PEs hold 93,696 bytes"):
         place(Graph(x, product), None)
     assert len(set(SEATS)) == 148

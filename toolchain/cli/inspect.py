@@ -45,7 +45,6 @@ def _is_decoder(file: str) -> bool:
 
 def _decoder_summary(file: str) -> dict[str, Any]:
     import ndtc
-    from ndtc.passes.patterns import PRODUCTS
 
     decoder = ndtc.load(file)
     graph = decoder.quantized
@@ -57,9 +56,7 @@ def _decoder_summary(file: str) -> dict[str, Any]:
         "bin_s": decoder.bin_s,
         "channel_names": decoder.channels,
         "state_values": sum(node.size * node.attrs.get("steps", 1) for node in graph.memories),
-        "layers": {
-            n.layer: f"{n.op}, {n.inputs[0].size} to {n.size}" for n in graph.nodes if n.op in PRODUCTS
-        },
+        "layers": {n.layer: f"{n.op}, {n.inputs[0].size} to {n.size}" for n in graph.nodes if n.op.product},
         "provenance": decoder.provenance,
     }
 

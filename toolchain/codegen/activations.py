@@ -6,7 +6,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from ndtc.graph import Builder, Node
+from ndtc.graph import Builder, Node, ops
 from ndtc.graph.bounds import Bounds, Interval
 from ndtc.graph.ir import DType, ordered
 from ndtc.passes.merge_shifts import merged_shift
@@ -24,7 +24,7 @@ class Activation:
 
     @property
     def table(self) -> np.ndarray | None:
-        return next((node["table"] for node in ordered([self.result]) if node.op == "lookup"), None)
+        return next((node["table"] for node in ordered([self.result]) if node.op is ops.LOOKUP), None)
 
 
 @cache
@@ -79,15 +79,15 @@ def _argument_of(activation: Activation, result: Node, loop: Collection[Node]) -
         found[pattern] = node
         if pattern is activation.argument:
             return node.dtype == pattern.dtype
-        if pattern.op != "const" and node not in loop:
+        if pattern.op is not ops.CONST and node not in loop:
             return False
-        if pattern.op == "requantize":
+        if pattern.op is ops.REQUANTIZE:
             return True  # checked once the argument is known
         return _same_operation(pattern, node) and all(map(matches, pattern.inputs, node.inputs, strict=False))
 
     if not matches(activation.result, result):
         return None
-    argument, shifts = found[activation.argument], (each for each in found if each.op == "requantize")
+    argument, shifts = found[activation.argument], (each for each in found if each.op is ops.REQUANTIZE)
     return argument if all(_is_shift_of(found[shift], argument, shift) for shift in shifts) else None
 
 

@@ -7,19 +7,13 @@ from ndtc.codegen.function import Function
 from ndtc.codegen.labels import meaning_of
 from ndtc.codegen.storage import SHORT
 from ndtc.codegen.text import C_TYPES, literal
-from ndtc.graph import Node
-from ndtc.graph.bounds import COMPARISONS, INT32, Bounds
+from ndtc.graph import Node, ops
+from ndtc.graph.bounds import INT32, Bounds
 from ndtc.graph.ir import ordered
 from ndtc.passes.patterns import with_constant
 
-OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "gt": ">", "ge": ">=", "eq": "=="}
-TYPED_CALLS = {"maximum": "ndtc_max", "minimum": "ndtc_min", "abs": "ndtc_abs"}
 # These take no constant as an immediate, so a wide one is better kept in a register.
-WITHOUT_IMMEDIATES = ("mul_high", "maximum", "minimum")
-
-
-def typed_call(op: str, node: Node) -> str:
-    return TYPED_CALLS[op] + ("f" if node.dtype == "float32" else "")
+WITHOUT_IMMEDIATES = (ops.MUL_HIGH, ops.MAXIMUM, ops.MINIMUM)
 
 
 def bare(expression: str) -> str:
@@ -46,13 +40,13 @@ class Expressions:
         self.uses = Counter(source for node in self.nodes for source in self._operands(node))
         for node in self.nodes:
             for source in self._operands(node) if node.op in WITHOUT_IMMEDIATES and node.size > SHORT else ():
-                if source.op == "const" and source.dtype == "int32" and abs(source["value"]).max() > 0xFFFF:
+                if source.op is ops.CONST and source.dtype == "int32" and abs(source["value"]).max() > 0xFFFF:
                     self._hold(source, node)
 
     def _operands(self, node: Node) -> tuple[Node, ...]:
         if node in self.activations:
             return (self.activations[node][1],)
-        if node.op == "select" and node.inputs[0] in self.decided:
+        if node.op is ops.SELECT and node.inputs[0] in self.decided:
             return (node.inputs[1 if self.decided[node.inputs[0]] else 2],)
         return node.inputs
 
@@ -95,14 +89,14 @@ class Expressions:
         if node in self.decided:
             return "1.0f" if self.decided[node] else "0.0f"
         if node in self.text:
-            return f"((float){self.text[node]})" if node.op in COMPARISONS else self.text[node]
-        if node.op == "const":
+            return f"((float){self.text[node]})" if node.op.comparison else self.text[node]
+        if node.op is ops.CONST:
             return self._constant(node, user)
         element = self.function.element(node, self.index)
         return f"((int32_t){element})" if self.function.is_unsigned(node) else element
 
     def _condition(self, node: Node, user: Node) -> str:
-        if node in self.text and node.op in COMPARISONS:
+        if node in self.text and node.op.comparison:
             return self.text[node]
         return f"({self.value(node, user)} != 0.0f)"
 
@@ -148,19 +142,16 @@ class Expressions:
         first = node.inputs[0]
         if node in self.activations:
             return self._activated(node)
-        if node.op == "select":
+        if node.op is ops.SELECT:
             return self._selected(node)
-        for base, product in (node.inputs, node.inputs[::-1]) if node.op == "add" else ():
-            if product.op == "mul_high" and product in self.text and self.is_used_once(product):
+        for base, product in (node.inputs, node.inputs[::-1]) if node.op is ops.ADD else ():
+            if product.op is ops.MUL_HIGH and product in self.text and self.is_used_once(product):
                 return self._call("ndtc_add_mul_high", product, self.value(base, node), *product.inputs)
-        # Compilers warn of an integer comparison that a narrow type decides, unless it is a call.
-        if node.op in ("sqrt", "mul_high") or (node.op in COMPARISONS and first.dtype == "int32"):
-            return self._call(f"ndtc_{node.op}", node, *node.inputs)
-        if node.op == "to_int" and first.op in COMPARISONS and node["high"] > 0:
+        if node.op is ops.TO_INT and first.op.comparison and node["high"] > 0:
             if first in self.decided:
                 return str(int(self.decided[first]))
             return f"((int32_t){self._condition(first, node)})"
-        x, scaled = self.value(first, node), with_constant(node, "mul")
+        x, scaled = self.value(first, node), with_constant(node, ops.MUL)
         if (
             scaled
             and node.dtype == "int32"
@@ -168,22 +159,15 @@ class Expressions:
             and (bits := _exponent(int(scaled[1][0])))
         ):
             return f"ndtc_shl({bare(x)}, {bits})"
-        if node.op in OPERATORS:
-            return f"({x} {OPERATORS[node.op]} {self.value(node.inputs[1], node)})"
         match node.op:
-            case "copy" | "list":
-                return x
-            case "neg":
-                return f"(- {x})"
-            case "to_float":
-                return f"((float){x})"
-            case "to_int":
+            case ops.TO_INT:
                 return self._limited("ndtc_to_int", "ndtc_to", node, x)
-            case "requantize":
+            case ops.REQUANTIZE:
                 return self._requantized(node, x)
-            case "lookup":
+            case ops.LOOKUP:
                 return f"{self.function.tables.add('', 'curve', node['table'])}[{x} + {-node['first']}]"
-        return self._call(typed_call(node.op, node), node, *node.inputs)
+        template, operands = node.op.c_for(first.dtype), [self.value(each, node) for each in node.inputs]
+        return template.format(*map(bare, operands) if template[0].isalpha() else operands)
 
     def is_used_once(self, node: Node) -> bool:
         return self.uses[node] == 1 and node not in self._stored

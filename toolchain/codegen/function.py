@@ -17,7 +17,7 @@ from ndtc.codegen.text import (
     whole_words,
     wrapped_call,
 )
-from ndtc.graph import Node
+from ndtc.graph import Node, ops
 
 
 class Function:
@@ -44,7 +44,7 @@ class Function:
         return name
 
     def read(self, node: Node) -> str:
-        if node.op == "const":
+        if node.op is ops.CONST:
             return self.tables.add(self.layer, "constants", node["value"])
         array = self.storage.arrays[node]
         self._writes.setdefault(array, False)
@@ -60,7 +60,7 @@ class Function:
         return self.storage.arrays[viewed(node)].ctype
 
     def is_unsigned(self, node: Node) -> bool:
-        return viewed(node).op != "const" and self.ctype(node).startswith("u")
+        return viewed(node).op is not ops.CONST and self.ctype(node).startswith("u")
 
     def pointer(self, node: Node) -> str:
         """To a stored vector or a slice of one."""
@@ -73,10 +73,10 @@ class Function:
         return width >= 4 or (array.aligned and slice_start(node) * width % 4 == 0)
 
     def element(self, node: Node, i: str = "i") -> str:
-        if node.op == "const" and node.size == 1:
+        if node.op is ops.CONST and node.size == 1:
             return literal(node["value"][0])
         array, start = self.read(viewed(node)), slice_start(node)
-        steps = np.unique(np.diff(node["index"])).tolist() if node.op == "gather" else [1]
+        steps = np.unique(np.diff(node["index"])).tolist() if node.op is ops.GATHER else [1]
         if node.size == 1 or steps == [0]:
             return f"{array}[{start}]"
         if len(steps) > 1:

@@ -12,17 +12,17 @@ from ndtc.codegen.function import Function
 from ndtc.codegen.kernels.routines import Routines
 from ndtc.codegen.labels import Labels
 from ndtc.codegen.library import Library, Method, Stage
+from ndtc.codegen.operations import SEND
 from ndtc.codegen.products import with_lists, write_product
-from ndtc.codegen.schedule import is_elementwise, schedule
+from ndtc.codegen.schedule import schedule
 from ndtc.codegen.stack_bound import stack_bound
 from ndtc.codegen.storage import Storage
 from ndtc.codegen.tables import Tables
 from ndtc.codegen.text import Names
 from ndtc.container.encoding import graph_digest
-from ndtc.graph import Graph, Node
+from ndtc.graph import Graph, Node, ops
 from ndtc.graph.bounds import bounds
 from ndtc.machine.core import Processor, load_processor
-from ndtc.passes.patterns import PRODUCTS
 from ndtc.support.errors import NdtcError
 from ndtc.support.firmware_files import firmware_sources, render_firmware
 
@@ -90,20 +90,20 @@ def generate(
     for nodes in plan.stages:
         layer, node = _layer_of(nodes), nodes[0]
         function = Function(layer or labels.layer(node), storage, tables, names, labels)
-        if node.op in PRODUCTS:
+        if node.op.product:
             chosen = write_product(function, node, known, core, routines)
             shape = f"{node.inputs[0].size} to {node.size}"
             finish(function, layer, "product", chosen.description, shape, chosen.method)
             continue
-        if node.op == "send":
+        if node.op is SEND:
             loops.write_send(function, node)
-        elif is_elementwise(node):
+        elif node.op.elementwise:
             loops.write_loop(function, nodes, known, style)
-        elif node.op == "concat":
+        elif node.op is ops.CONCAT:
             loops.write_concat(function, node)
         else:
             loops.write_reduction(function, node)
-        kernel = {"concat": "copy", "reduce": "reduce", "send": "send"}.get(node.op, "element-wise")
+        kernel = {ops.CONCAT: "copy", ops.REDUCE: "reduce", SEND: "send"}.get(node.op, "element-wise")
         shape = f"{node.size} values" if node.size > 1 else "1 value"
         finish(function, layer, kernel.replace("-", ""), kernel, shape)
     for memory in storage.late:
@@ -137,7 +137,7 @@ def generate(
     headers = list(INCLUDED)
     if any(re.search("NDTC_(LIST|COLUMN|PASSES)", function) for function in functions):
         headers.append("ndtc_events.h")
-    if graph.sends:
+    if any(node.op is SEND for node in graph.nodes):
         headers.append("links.h")
     files[f"{name}.c"] = render_firmware(
         "library/decoder.c.j2",

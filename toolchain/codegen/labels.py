@@ -5,37 +5,19 @@ from collections import deque
 
 import numpy as np
 
-from ndtc.graph import Graph, Node
-from ndtc.graph.bounds import COMPARISONS
-from ndtc.passes.patterns import PRODUCTS
-
-NOUNS = {
-    **dict.fromkeys(PRODUCTS, "sums"),
-    **dict.fromkeys(COMPARISONS, "test"),
-    **dict.fromkeys(("mul", "mul_high"), "product"),
-    **{"add": "sum", "sub": "difference", "div": "quotient", "neg": "negated", "abs": "magnitude"},
-    **{"sqrt": "root", "maximum": "larger", "minimum": "smaller", "select": "choice", "lookup": "entry"},
-    **{"requantize": "rescaled", "to_int": "rounded", "to_float": "as_float"},
-    **{"list": "events", "concat": "joined", "reduce": "reduced", "state": "state"},
-}
-# What a constant is to the operation that reads it.
-ROLES = {
-    **dict.fromkeys(("add", "sub"), "offset"),
-    **dict.fromkeys(("mul", "mul_high"), "factor"),
-    **dict.fromkeys(COMPARISONS, "threshold"),
-    **{"maximum": "lower_limit", "minimum": "upper_limit", "div": "divisor"},
-}
+from ndtc.codegen.operations import COPY, LIST
+from ndtc.graph import Graph, Node, ops
 
 
 def scale_of(node: Node) -> tuple[float, ...]:
     """As `Node.scale`, with what can be told where a file has none."""
     if node.scale or node.dtype != "int32":
         return node.scale
-    if node.op in ("copy", "list", "gather"):
+    if node.op in (COPY, LIST, ops.GATHER):
         return scale_of(node.inputs[0])
-    if node.op in PRODUCTS and np.ptp(node["scale"]) == 0 < node["scale"][0]:
+    if node.op.product and np.ptp(node["scale"]) == 0 < node["scale"][0]:
         return (float(node["scale"][0]),)
-    return (1.0,) if node.op == "input" else ()
+    return (1.0,) if node.op is ops.INPUT else ()
 
 
 def _number(scale: float) -> str:
@@ -54,10 +36,10 @@ def meaning_of(constant: Node, user: Node) -> str:
     """The real number that an integer stands for. Equal constants share a node, so its use decides."""
     other = next(source for source in reversed(user.inputs) if source is not constant)
     result, operand = scale_of(user), scale_of(other)
-    scale = operand if user.op in COMPARISONS else result
-    if user.op in ("mul", "mul_high"):
+    scale = operand if user.op.comparison else result
+    if user.op in (ops.MUL, ops.MUL_HIGH):
         known = len(result) == len(operand) == 1
-        scale = (result[0] / operand[0] / (2**32 if user.op == "mul_high" else 1),) if known else ()
+        scale = (result[0] / operand[0] / (2**32 if user.op is ops.MUL_HIGH else 1),) if known else ()
     if constant.dtype != "int32" or len(scale) != 1:
         return ""
     return f"{int(constant['value'][0]) * scale[0]:.7g} at scale {_number(scale[0])}"
@@ -74,24 +56,24 @@ class Labels:
         waiting, seen = deque([node]), {node}
         while waiting and not waiting[0].layer:
             nearest = waiting.popleft()
-            feeding = () if nearest.op in PRODUCTS else self._graph.sources(nearest)
+            feeding = () if nearest.op.product else self._graph.sources(nearest)
             sources = [each for each in feeding if each not in seen]
             seen.update(sources)
-            waiting += (source for source in sources if source.op != "const")
+            waiting += (source for source in sources if source.op is not ops.CONST)
         return waiting[0].layer if waiting else "model"
 
     def of(self, node: Node) -> tuple[str, str]:
         user = self._graph.only_user(node)
-        if user and user.op in PRODUCTS and node.op not in ("list", *PRODUCTS):
+        if user and user.op.product and node.op is not LIST and not node.op.product:
             return self.layer(user), "input"
-        return self.layer(node), NOUNS.get(node.op, "values")
+        return self.layer(node), node.op.noun
 
     def of_constant(self, user: Node) -> tuple[str, str]:
-        role, reader = ROLES.get(user.op, "constant"), self._graph.only_user(user)
-        if user.op == "mul" and user.inputs[0].op == "to_float":
+        role, reader = user.op.role, self._graph.only_user(user)
+        if user.op is ops.MUL and user.inputs[0].op is ops.TO_FLOAT:
             role = "scale"
-        elif user.op == "mul" and reader and reader.op == "to_int":
+        elif user.op is ops.MUL and reader and reader.op is ops.TO_INT:
             role = "gain"
-        elif user.op == "div" and user.inputs[0].op == "const":
+        elif user.op is ops.DIV and user.inputs[0].op is ops.CONST:
             role = "dividend"
         return self.layer(user), role

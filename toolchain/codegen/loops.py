@@ -3,17 +3,18 @@
 from dataclasses import dataclass
 from itertools import accumulate
 
-from ndtc.codegen.expressions import Expressions, bare, typed_call
+from ndtc.codegen.expressions import Expressions, bare
 from ndtc.codegen.function import Function
 from ndtc.codegen.labels import scale_text
+from ndtc.codegen.operations import COPY, LIST
 from ndtc.codegen.schedule import viewed
 from ndtc.codegen.storage import SHORT
 from ndtc.codegen.tables import WITH_DSP
 from ndtc.codegen.text import BYTES, C_TYPES, commented, counted, indented
-from ndtc.graph import Graph, Node
-from ndtc.graph.bounds import COMPARISONS, Bounds
+from ndtc.graph import Graph, Node, ops
+from ndtc.graph.bounds import Bounds
 from ndtc.machine.core import Processor
-from ndtc.passes.patterns import PRODUCTS, is_slice
+from ndtc.passes.patterns import is_slice
 
 LONGEST_EXPRESSION, LONGEST_LINE = 70, 110
 # In a loop that is unrolled whole, and in one turn of any other; by whether the decoder is compact.
@@ -28,11 +29,11 @@ class LoopStyle:
 
     @staticmethod
     def of(graph: Graph, core: Processor) -> LoopStyle:
-        products = [node for node in graph.nodes if node.op in PRODUCTS]
+        products = [node for node in graph.nodes if node.op.product]
         sparse = (
             graph.updates.get(node.inputs[0], node.inputs[0]) for node in products if node["density"] < RARE
         )
-        spikes = {x.inputs[0] for x in sparse if x.op == "to_int" and x.inputs[0].op in COMPARISONS}
+        spikes = {x.inputs[0] for x in sparse if x.op is ops.TO_INT and x.inputs[0].op.comparison}
         # A host does better with vector code, which has no branches.
         return LoopStyle(any(node["compact"] for node in products), set() if core.has("vectors") else spikes)
 
@@ -49,7 +50,7 @@ def _definition(head: str, rest: str) -> list[str]:
 
 
 def write_loop(function: Function, nodes: list[Node], known: Bounds, style: LoopStyle) -> None:
-    if [node.op for node in nodes] == ["copy"]:
+    if [node.op for node in nodes] == [COPY]:
         write_copy(function, nodes[0], nodes[0].inputs[0])
         return
     arrays, size = function.storage.arrays, nodes[0].size
@@ -72,10 +73,10 @@ def write_loop(function: Function, nodes: list[Node], known: Bounds, style: Loop
             # What is stored gets a name too, so that every read comes before the first write.
             shared = uses[node] > 1 or (node in stored and len(stored) > 1)
             telling = node in expressions.activations or (
-                len(text) > LONGEST_EXPRESSION and node.op != "mul_high"
+                len(text) > LONGEST_EXPRESSION and node.op is not ops.MUL_HIGH
             )
             if (shared or (telling and uses[node])) and not text.replace("_", "").isalnum():
-                ctype, name = "bool" if node.op in COMPARISONS else C_TYPES[node.dtype], name_of(node)
+                ctype, name = "bool" if node.op.comparison else C_TYPES[node.dtype], name_of(node)
                 lines += _definition(f"const {ctype} {name} =", commented(f"{bare(text)};", scale_text(node)))
                 text = name
             expressions.text[node] = text
@@ -101,14 +102,14 @@ def write_loop(function: Function, nodes: list[Node], known: Bounds, style: Loop
         # Clearing the spikes beforehand, a word at a time, saves storing each zero.
         read = {arrays.get(viewed(source)) for node in nodes for source in node.inputs}
         cleared = next(
-            (n for n in stored if n.op == "to_int" and n.inputs[0] is spike and arrays[n] not in read), None
+            (n for n in stored if n.op is ops.TO_INT and n.inputs[0] is spike and arrays[n] not in read), None
         )
         if cleared:
             function.body.append(
                 f"ndtc_clear({function.write(cleared)}, {cleared.size * BYTES[function.ctype(cleared)]});"
             )
         body += [*indented(finished(nodes[split:], cleared)), "}"]
-    frames = [_list_frame(function, node) for node in stored if node.op == "list"]
+    frames = [_list_frame(function, node) for node in stored if node.op is LIST]
     function.body += [start for start, _ in frames]
     function.body += [*unrolling, *counted(size, body)] if size > 1 else body
     function.body += [end for _, end in frames]
@@ -124,7 +125,7 @@ def _list_frame(function: Function, node: Node) -> tuple[str, str]:
 
 
 def _assignment(function: Function, node: Node, index: str, value: str) -> str:
-    if node.op == "list":
+    if node.op is LIST:
         arguments = f"{function.write(node)}, {index}, {bare(value)}"
         words = node["listing"].words
         return f"NDTC_COLUMN({arguments}, {words});" if words else f"NDTC_LIST({arguments});"
@@ -134,7 +135,7 @@ def _assignment(function: Function, node: Node, index: str, value: str) -> str:
 
 
 def write_copy(function: Function, destination: Node, source: Node, start: int = 0) -> None:
-    contiguous = source.op != "const" and (source.op != "gather" or is_slice(source))
+    contiguous = source.op is not ops.CONST and (source.op is not ops.GATHER or is_slice(source))
     if (
         contiguous
         and source.size > SHORT
@@ -174,7 +175,8 @@ def write_reduction(function: Function, node: Node) -> None:
         function.element(node.inputs[0], place((block, length * inner), (k, inner), (i, 1)))
         for k in ("", "k")
     )
-    combined = f"total + {term}" if node["kind"] == "sum" else f"{typed_call('maximum', node)}(total, {term})"
+    larger = ops.MAXIMUM.c_for(node.dtype).format("total", term)
+    combined = f"total + {term}" if node["kind"] == "sum" else larger
     body = [
         f"{C_TYPES[node.dtype]} total = {first};",
         *counted(length, [f"total = {combined};"], "k", start=1),

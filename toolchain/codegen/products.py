@@ -10,6 +10,7 @@ from ndtc.codegen.kernels.convolutions import by_events, by_patches
 from ndtc.codegen.kernels.kernel import Call, Kernel, Site
 from ndtc.codegen.kernels.offers import offered
 from ndtc.codegen.kernels.routines import Routines
+from ndtc.codegen.operations import LIST
 from ndtc.codegen.tables import ALWAYS
 from ndtc.codegen.text import BYTES, narrowest
 from ndtc.graph import Graph, Node
@@ -52,7 +53,7 @@ def with_lists(graph: Graph, core: Processor) -> Graph:
         if not kernels[0].listing:
             return None
         attrs = {"listing": kernels[0].listing, "kernels": kernels}
-        return replace(node, inputs=(Node("list", (x,), x.size, x.dtype, attrs, node.layer),))
+        return replace(node, inputs=(Node(LIST, (x,), x.size, x.dtype, attrs, node.layer),))
 
     return graph.rewrite(rule)
 

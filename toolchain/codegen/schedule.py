@@ -3,23 +3,19 @@
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
-from ndtc.graph import Graph, Node
+from ndtc.codegen.operations import COPY, SEND
+from ndtc.graph import Graph, Node, ops
 from ndtc.graph.ir import ordered
-from ndtc.graph.operations import ELEMENTWISE
-from ndtc.passes.patterns import PRODUCTS, is_slice
-
-
-def is_elementwise(node: Node) -> bool:
-    return node.op in ELEMENTWISE or node.op in ("copy", "list")
+from ndtc.passes.patterns import is_slice
 
 
 def viewed(node: Node) -> Node:
     """A gather is never stored: it is a way of reading its input."""
-    return node.inputs[0] if node.op == "gather" else node
+    return node.inputs[0] if node.op is ops.GATHER else node
 
 
 def _copy(node: Node, layer: str) -> Node:
-    return Node("copy", (node,), node.size, node.dtype, {}, layer)
+    return Node(COPY, (node,), node.size, node.dtype, {}, layer)
 
 
 @dataclass(frozen=True)
@@ -35,40 +31,40 @@ def _with_copies(graph: Graph) -> tuple[Graph, dict[Node, Node]]:
     """Give each product a plain array to read, and each destination an element-wise node of its own."""
 
     def rule(node: Node, _: Node) -> Node | None:
-        if not node.inputs or is_elementwise(node):
+        if not node.inputs or node.op.elementwise:
             return None
         x = node.inputs[0]
-        if node.op == "gather" and x.op == "gather":
+        if node.op is ops.GATHER and x.op is ops.GATHER:
             return replace(node, inputs=x.inputs, attrs={"index": x["index"][node["index"]]})
-        if node.op in (*PRODUCTS, "reduce") and x.op == "gather" and not is_slice(x):
+        if node.op.reads_whole and x.op is ops.GATHER and not is_slice(x):
             return replace(node, inputs=(_copy(x, node.layer),))
         return None
 
     graph = replace(graph, activations=()).rewrite(rule)
     longest: dict[Node, Node] = {}
-    delays = [node for node in graph.memories if node.op == "delay"]
+    delays = [node for node in graph.memories if node.op is ops.DELAY]
     for delay in sorted(delays, key=lambda node: node["steps"]):
         longest[graph.updates[delay]] = delay
     rings = {delay: longest[graph.updates[delay]] for delay in delays}
     claimed: set[Node] = set()
 
     def own(value: Node, layer: str) -> Node:
-        fresh = value if is_elementwise(value) and value not in claimed else _copy(value, layer)
+        fresh = value if value.op.elementwise and value not in claimed else _copy(value, layer)
         claimed.add(fresh)
         return fresh
 
     updates = {m: own(graph.updates[m], m.layer) for m in graph.memories if rings.get(m, m) is m}
     updates.update((delay, updates[ring]) for delay, ring in rings.items())
-    return Graph(graph.input, own(graph.output, graph.output.layer), updates, sends=graph.sends), rings
+    return replace(graph, output=own(graph.output, graph.output.layer), updates=updates), rings
 
 
 def _fuses(source: Node, user: Node) -> bool:
-    return is_elementwise(source) and is_elementwise(user) and source.size == user.size
+    return source.op.elementwise and user.op.elementwise and source.size == user.size
 
 
 def _must_wait(source: Node, user: Node) -> bool:
     """Within a level, scalars come first, so a loop can use one at once."""
-    return not (is_elementwise(source) and is_elementwise(user))
+    return not (source.op.elementwise and user.op.elementwise)
 
 
 def _levels_per_phase(graph: Graph) -> int:
@@ -86,7 +82,7 @@ def _levels(graph: Graph) -> dict[Node, int]:
         readers = [user for user in graph.users[node] if user.inputs]
         if readers and all(_fuses(node, user) for user in readers):
             level[node] = min(level[user] for user in readers)  # join the loop that needs it
-        elif not readers and node.op == "copy" and not _fuses(node.inputs[0], node):
+        elif not readers and node.op is COPY and not _fuses(node.inputs[0], node):
             # After whatever reads the memory that it goes into.
             level[node] = last + (viewed(node.inputs[0]) not in graph.updates)
     return level
@@ -94,7 +90,7 @@ def _levels(graph: Graph) -> dict[Node, int]:
 
 def _stages(graph: Graph, level: dict[Node, int]) -> list[list[Node]]:
     neighbours: dict[Node, list[Node]] = {
-        node: [] for node in graph.nodes if node.inputs and node.op != "gather"
+        node: [] for node in graph.nodes if node.inputs and node.op is not ops.GATHER
     }
     for node in neighbours:
         partners = [source for source in node.inputs if _fuses(source, node)]
@@ -115,8 +111,8 @@ def _stages(graph: Graph, level: dict[Node, int]) -> list[list[Node]]:
         stages.values(),
         key=lambda stage: (
             level[stage[0]],
-            stage[0].op != "send",
-            is_elementwise(stage[0]),
+            stage[0].op is not SEND,
+            stage[0].op.elementwise,
             stage[0].size > 1,
         ),
     )
@@ -132,7 +128,7 @@ def schedule(graph: Graph) -> Schedule:
         written = position[graph.updates[memory]]
         for user in graph.users[memory]:
             # A loop stores last, so it may read the element that it is about to replace, but no other.
-            readers, slack = (graph.users[user], 0) if user.op == "gather" else ([user], 1)
+            readers, slack = (graph.users[user], 0) if user.op is ops.GATHER else ([user], 1)
             if any(position[reader] >= written + slack for reader in readers):
                 return False
         return True
@@ -145,4 +141,4 @@ def schedule(graph: Graph) -> Schedule:
 
 
 def slice_start(node: Node) -> int:
-    return int(node["index"][0]) if node.op == "gather" else 0
+    return int(node["index"][0]) if node.op is ops.GATHER else 0

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ndtc.codegen.labels import Labels, scale_text
-from ndtc.codegen.schedule import Schedule, is_elementwise, viewed
+from ndtc.codegen.operations import LIST, RECEIVE, SEND
+from ndtc.codegen.schedule import Schedule, viewed
 from ndtc.codegen.tables import Tables
 from ndtc.codegen.text import (
     BYTES,
@@ -18,9 +19,8 @@ from ndtc.codegen.text import (
     narrowest,
     whole_words,
 )
-from ndtc.graph import Node
+from ndtc.graph import Node, ops
 from ndtc.graph.bounds import Bounds
-from ndtc.passes.patterns import PRODUCTS
 
 # An array this short is not reused, so that the compiler can keep it in registers.
 SHORT = 8
@@ -56,12 +56,12 @@ class Storage:
         }
         self.arrays[graph.output] = Array("float", graph.output.size, "output", "", "output")
         for memory in graph.memories:
-            if memory.op == "state":
+            if memory.op is ops.STATE:
                 self._add_state(memory)
             elif plan.rings[memory] is memory:
                 self._add_ring(memory)
         for node in graph.nodes:
-            if node.op == "receive":
+            if node.op is RECEIVE:
                 self._add_kept(node, names.new("", f"link{node['link']}"))
         self.arrays.update((graph.updates[memory], self.arrays[memory]) for memory in plan.in_place)
         self.late = [m for m in graph.memories if plan.rings.get(m, m) is m and m not in plan.in_place]
@@ -74,7 +74,7 @@ class Storage:
         return f"state->{name}"
 
     def _ctype(self, node: Node) -> str:
-        if node.dtype == "float32" or node.op in (*PRODUCTS, "list"):
+        if node.dtype == "float32" or node.op.product or node.op is LIST:
             return C_TYPES[node.dtype]
         return narrowest(self._known[node])
 
@@ -119,13 +119,9 @@ class Storage:
         last_read.update((self._plan.graph.updates[memory], len(stages)) for memory in self.late)
         pool: list[tuple[list[Array], int]] = []  # arrays that share memory, and when it is next free
         for node, written in position.items():
-            if (
-                node.op == "send"
-                or node in self.arrays
-                or (is_elementwise(node) and last_read[node] == written)
-            ):
+            if node.op is SEND or node in self.arrays or (node.op.elementwise and last_read[node] == written):
                 continue
-            size = node["listing"].length(node.size) if node.op == "list" else node.size
+            size = node["listing"].length(node.size) if node.op is LIST else node.size
             name = self._names.new(*self._labels.of(node))
             array = self.arrays[node] = Array(self._ctype(node), size, name, scale_text(node))
             sharers: list[Array] = []

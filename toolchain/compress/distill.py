@@ -9,43 +9,47 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ndtc.graph import Graph, Interpreter, Node
+from ndtc.graph import Graph, Interpreter, Node, Operation, ops
 from ndtc.graph.ir import ordered
-from ndtc.graph.operations import ELEMENTWISE
 from ndtc.passes.patterns import with_attributes
 
 ITERATIONS, BATCH = 1200, 256
 # Each layer's learning rate, as a share of its weights' size.
 RATE = 0.02
-SPECIAL: dict[str, Callable[..., Tensor]] = {
-    "select": lambda condition, chosen, otherwise: torch.where(condition != 0, chosen, otherwise),
-    "sqrt": lambda x: x.clamp(min=1e-12).sqrt(),  # its slope at zero is infinite
+SPECIAL: dict[Operation, Callable[..., Tensor]] = {
+    ops.SELECT: lambda condition, chosen, otherwise: torch.where(condition != 0, chosen, otherwise),
+    ops.SQRT: lambda x: x.clamp(min=1e-12).sqrt(),  # its slope at zero is infinite
 }
 
 
 def _evaluated(node: Node, operands: list[Tensor], parameters: dict[Node, list[Tensor]]) -> Tensor:
     x = operands[0]
     match node.op:
-        case "linear":
+        case ops.LINEAR:
             return torch.nn.functional.linear(x, *parameters[node])
-        case "gather":
+        case ops.GATHER:
             return x[:, node["index"].astype(np.int64)]
-        case "concat":
+        case ops.CONCAT:
             return torch.cat(operands, dim=1)
-        case "reduce":
+        case ops.REDUCE:
             terms = x.reshape(-1, *node["shape"])
             return (terms.sum(dim=2) if node["kind"] == "sum" else terms.amax(dim=2)).flatten(1)
     return (SPECIAL.get(node.op) or getattr(torch, node.op))(*operands).float()
 
 
+def _differentiable(op: Operation) -> bool:
+    return op.elementwise or op.view or op in (ops.LINEAR, ops.REDUCE)
+
+
 def _trainable(graph: Graph) -> list[Node]:
     """The nodes between the output and the nearest that must stay, starting from a linear layer."""
-    known = {*ELEMENTWISE, "linear", "gather", "concat", "reduce"}
-    staying = [*graph.updates.values(), *(node for node in graph.nodes if node.op not in known)]
+    staying = [*graph.updates.values(), *(node for node in graph.nodes if not _differentiable(node.op))]
     fixed = set(ordered(staying))
     trainable: dict[Node, None] = {}
     for node in graph.nodes:
-        if node not in fixed and (node.op == "linear" or any(source in trainable for source in node.inputs)):
+        if node not in fixed and (
+            node.op is ops.LINEAR or any(source in trainable for source in node.inputs)
+        ):
             trainable[node] = None
     return list(trainable)
 
@@ -59,7 +63,7 @@ def distill(graph: Graph, inputs: np.ndarray, wanted: np.ndarray) -> Graph:
     recorded = {
         node: torch.from_numpy(np.concatenate(parts)) for node, *parts in zip(given, *blocks, strict=True)
     }
-    layers = [node for node in nodes if node.op == "linear"]
+    layers = [node for node in nodes if node.op is ops.LINEAR]
     parameters = {
         node: [torch.tensor(node[part], requires_grad=True) for part in ("weight", "bias")] for node in layers
     }

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ndtc.graph import Graph, Interpreter, Node
+from ndtc.graph import Graph, Interpreter, Node, ops
 
 # Layers with more inputs are left as they are, since the work grows with the cube.
 MOST_INPUTS = 1024
@@ -33,7 +33,7 @@ def with_drift(inputs: np.ndarray) -> np.ndarray:
 
 def input_moments(graph: Graph, inputs: np.ndarray) -> dict[Node, Moments]:
     """By linear node."""
-    layers = [node for node in graph.nodes if node.op == "linear" and node.inputs[0].size <= MOST_INPUTS]
+    layers = [node for node in graph.nodes if node.op is ops.LINEAR and node.inputs[0].size <= MOST_INPUTS]
     sums: dict[Node, list] = {layer.inputs[0]: [0, 0, 0] for layer in layers}
     for values in Interpreter(graph).blocks(inputs):
         for source, totals in sums.items():

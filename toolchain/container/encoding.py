@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ndtc.graph import Graph, Node
+from ndtc.graph import Graph, Node, Operation, ops
 
 
 def _encode_value(value: Any, arrays: dict[str, np.ndarray]) -> Any:
@@ -58,7 +58,9 @@ def decode_graph(encoded: dict[str, Any], array: Callable[[str], np.ndarray]) ->
         inputs = tuple(nodes[index] for index in entry["inputs"])
         attrs = {name: value_of(value) for name, value in entry["attrs"].items()}
         layer, scale = str(entry["layer"]), tuple(entry.get("scale", ()))
-        nodes.append(Node(str(entry["op"]), inputs, entry["size"], entry["dtype"], attrs, layer, scale))
+        # The check that follows refuses an operation that the table lacks, and names its layer.
+        op = ops.OPERATIONS.get(str(entry["op"])) or Operation(str(entry["op"]))
+        nodes.append(Node(op, inputs, entry["size"], entry["dtype"], attrs, layer, scale))
     updates = {nodes[memory]: nodes[value] for memory, value in encoded["updates"]}
     activations = tuple(nodes[index] for index in encoded["activations"])
     return Graph(nodes[encoded["input"]], nodes[encoded["output"]], updates, activations)

@@ -11,8 +11,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ndtc.graph import Graph, Interpreter, Node
-from ndtc.graph.operations import Array, Evaluator, evaluator
+from ndtc.graph import Graph, Interpreter, Node, ops
+from ndtc.graph.ir import Evaluator
+from ndtc.graph.operations import Array
 from ndtc.support.errors import NdtcError
 
 TOLERANCE = 5e-5  # of each output's size
@@ -20,8 +21,6 @@ ROUNDING = 2.0**-23
 SAFETY = 8  # times the effect of the disturbance
 MAX_FLIPS = 6  # a run is checked up to this many explained flips
 MAX_TRIALS = 12
-DECISIONS = ("gt", "ge", "floor", "round")
-EXACT = ("gather", "concat", "select", "maximum", "minimum", "neg", "abs", "eq", *DECISIONS)
 Flip = tuple[Node, int, int, float]  # a decision, its step and position, and the other result
 
 
@@ -107,14 +106,14 @@ class _Replay(Interpreter):
     ) -> None:
         super().__init__(graph)
         self._random = np.random.default_rng(seed)
-        decisions = [node for node in graph.nodes if node.op in DECISIONS]
+        decisions = [node for node in graph.nodes if node.op.jumps]
         # What each decision was made on (for a comparison, the margin), and what it came to.
         self.grounds = {node: np.zeros((len(inputs), node.size), np.float32) for node in decisions}
         self.results = {node: np.zeros_like(grounds) for node, grounds in self.grounds.items()}
         for node, function in self._evaluators.items():
             if node in self.grounds:
                 self._evaluators[node] = self._deciding(node, function, flips, plain)
-            elif plain and node.op not in EXACT:
+            elif plain and not node.op.exact:
                 self._evaluators[node] = self._disturbed(node, function)
         self.outputs = self.run(inputs)
 
@@ -139,13 +138,13 @@ class _Replay(Interpreter):
     def _disturbed(self, node: Node, function: Evaluator) -> Evaluator:
         # A sum's rounding error follows the size of its terms, not of its result.
         magnitudes = {name: np.abs(node[name]) for name in ("weight", "bias") if name in node.attrs}
-        sums = bool(magnitudes) or node.op == "reduce"
-        terms = evaluator(replace(node, attrs={**node.attrs, **magnitudes})) if sums else None
+        sums = bool(magnitudes) or node.op is ops.REDUCE
+        terms = node.op.meaning(replace(node, attrs={**node.attrs, **magnitudes})) if sums else None
 
         def disturbed(*operands: Array) -> Array:
             result = function(*operands)
             size = terms(np.abs(operands[0])) if terms else np.abs(result)
-            if node.op in ("tanh", "sigmoid", "erf"):
+            if node.op.saturates:
                 size = np.maximum(size, 0.25)  # fast versions of these have an absolute error
             rounded = result.view(np.uint32) & 0xFF != 0  # results such as 3 or 0.25 are exact
             noise = self._random.standard_normal(result.shape, dtype=np.float32)
@@ -162,7 +161,7 @@ def _close_calls(plain: _Replay, shaken: list[_Replay], stop: int) -> list[list[
         with np.errstate(invalid="ignore"):
             moved = np.max([np.abs(run.grounds[node][:stop] - grounds) for run in shaken], axis=0)
             reach = SAFETY * _nearby_peak(np.nan_to_num(moved), 1)
-            decide = evaluator(node)
+            decide = node.op.meaning(node)
             low, high = (decide(grounds + side, *[0] * (len(node.inputs) - 1)) for side in (-reach, reach))
         for step, position in np.argwhere((low != high) & np.isfinite(grounds)).tolist():
             other = low[step, position] + high[step, position] - plain.results[node][step, position]

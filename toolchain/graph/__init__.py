@@ -2,6 +2,7 @@
 
 from ndtc.graph.builder import Builder
 from ndtc.graph.interpreter import Interpreter
-from ndtc.graph.ir import Graph, Node
+from ndtc.graph.ir import Graph, Node, Operation
+from ndtc.graph.operations import table as ops
 
-__all__ = ["Builder", "Graph", "Interpreter", "Node"]
+__all__ = ["Builder", "Graph", "Interpreter", "Node", "Operation", "ops"]

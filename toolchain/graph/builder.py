@@ -1,15 +1,16 @@
-"""Making graphs. What each operation means is in `operations.py`."""
+"""Making graphs. An operation is given as its entry of the table, or by its name."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ndtc.graph.ir import DType, Graph, Node
-from ndtc.graph.operations import conv_output_shape, evaluator
+from ndtc.graph.operations import conv_output_shape
+from ndtc.graph.operations import table as ops
 
 Operand = Node | ArrayLike
+DTYPES: dict[str, DType] = {"f": "float32", "i": "int32"}
 
 
 class Builder:
@@ -20,31 +21,31 @@ class Builder:
         self.updates: dict[Node, Node] = {}
         self.activations: list[Node] = []
 
-    def node(self, op: str, inputs: Sequence[Node], size: int, dtype: DType, /, **attrs: Any) -> Node:
-        node = Node(op, tuple(inputs), int(size), dtype, attrs, self.layer)
-        if inputs and op != "window_sum" and all(source.op == "const" for source in inputs):
+    def node(self, op: str, inputs: Sequence[Node], size: int, dtype: DType, /, **attrs: object) -> Node:
+        node = Node(ops.OPERATIONS[op], tuple(inputs), int(size), dtype, attrs, self.layer)
+        if is_foldable(node):
             with np.errstate(all="ignore"):
-                return self.const(evaluator(node)(*(source["value"] for source in inputs)), dtype)
+                return self.const(node.op.meaning(node)(*(source["value"] for source in inputs)), dtype)
         return node
 
     def graph(self, input: Node, output: Node) -> Graph:
         return Graph(input, output, dict(self.updates), tuple(self.activations))
 
     def input(self, size: int, dtype: DType = "float32") -> Node:
-        return self.node("input", (), size, dtype)
+        return self.node(ops.INPUT, (), size, dtype)
 
     def const(self, value: ArrayLike, dtype: DType = "float32") -> Node:
         flat = np.array(value, dtype=dtype).ravel()
-        return self.node("const", (), flat.size, dtype, value=flat)
+        return self.node(ops.CONST, (), flat.size, dtype, value=flat)
 
     def state(self, initial: ArrayLike, dtype: DType = "float32") -> Node:
         """What `update` was given in the step before; `initial` in the first."""
         flat = np.array(initial, dtype=dtype).ravel()
-        return self.node("state", (), flat.size, dtype, initial=flat)
+        return self.node(ops.STATE, (), flat.size, dtype, initial=flat)
 
     def delay(self, size: int, steps: int, dtype: DType = "float32") -> Node:
         """What `update` was given `steps` steps before; zero until then."""
-        return self.node("delay", (), size, dtype, steps=int(steps))
+        return self.node(ops.DELAY, (), size, dtype, steps=int(steps))
 
     def update(self, memory: Node, value: Operand) -> None:
         self.updates[memory] = self.broadcast(self._as_node(value, memory.dtype), memory.size)
@@ -56,44 +57,47 @@ class Builder:
         self.update(line, x)
         return line
 
-    def apply(self, op: str, *operands: Operand, **attrs: Any) -> Node:
+    def apply(self, op: str, *operands: Operand, **attrs: object) -> Node:
         """An element-wise operation. Numbers and arrays become constants, and size 1 broadcasts."""
-        values = operands[1:] if op == "select" else operands
+        op = ops.OPERATIONS[op]
+        values = operands[op.conditions :]
         dtype: DType = next((value.dtype for value in values if isinstance(value, Node)), "float32")
         inputs = [self._as_node(operand, dtype) for operand in operands]
-        result: DType = RESULT_TYPES.get(op, dtype)
+        result = DTYPES.get(op.types[-1], dtype)
         return self.node(op, inputs, max(source.size for source in inputs), result, **attrs)
 
     def add(self, a: Operand, b: Operand) -> Node:
-        return self.apply("add", a, b)
+        return self.apply(ops.ADD, a, b)
 
     def sub(self, a: Operand, b: Operand) -> Node:
-        return self.apply("sub", a, b)
+        return self.apply(ops.SUB, a, b)
 
     def mul(self, a: Operand, b: Operand) -> Node:
-        return self.apply("mul", a, b)
+        return self.apply(ops.MUL, a, b)
 
     def div(self, a: Operand, b: Operand) -> Node:
-        return self.apply("div", a, b)
+        return self.apply(ops.DIV, a, b)
 
     def select(self, condition: Node, chosen: Operand, otherwise: Operand) -> Node:
-        return self.apply("select", condition, chosen, otherwise)
+        return self.apply(ops.SELECT, condition, chosen, otherwise)
 
     def relu(self, x: Node) -> Node:
-        return self.apply("maximum", x, 0)
+        return self.apply(ops.MAXIMUM, x, 0)
 
     def lookup(self, index: Node, table: np.ndarray, first: int) -> Node:
         """`table[index - first]`, of the table's type."""
         dtype: DType = "int32" if table.dtype == np.int32 else "float32"
-        return self.node("lookup", [index], index.size, dtype, table=table, first=int(first))
+        return self.node(ops.LOOKUP, [index], index.size, dtype, table=table, first=int(first))
 
     def clip(self, x: Node, low: Operand, high: Operand) -> Node:
-        return self.apply("minimum", self.apply("maximum", x, low), high)
+        return self.apply(ops.MINIMUM, self.apply(ops.MAXIMUM, x, low), high)
 
     def linear(self, x: Node, weight: ArrayLike, bias: ArrayLike | None = None) -> Node:
         """`weight @ x + bias`, with a row of `weight` for each output."""
         matrix = np.array(weight, dtype=np.float32, order="C")
-        return self.node("linear", [x], len(matrix), "float32", weight=matrix, bias=_bias(bias, len(matrix)))
+        return self.node(
+            ops.LINEAR, [x], len(matrix), "float32", weight=matrix, bias=_bias(bias, len(matrix))
+        )
 
     def conv(
         self,
@@ -113,25 +117,25 @@ class Builder:
         """
         kernel = np.array(weight, dtype=np.float32, order="C")
         geometry = {"shape": shape, "stride": stride, "padding": padding, "dilation": dilation}
-        attrs: dict[str, Any] = {name: tuple(map(int, value)) for name, value in geometry.items()}
+        attrs: dict[str, object] = {name: tuple(map(int, value)) for name, value in geometry.items()}
         attrs.update(weight=kernel, bias=_bias(bias, len(kernel)), groups=int(groups))
-        return self.node("conv", [x], int(np.prod(conv_output_shape(attrs))), "float32", **attrs)
+        return self.node(ops.CONV, [x], int(np.prod(conv_output_shape(attrs))), "float32", **attrs)
 
     def reduce(self, kind: str, x: Node, shape: Sequence[int] | None = None) -> Node:
         """The `sum` or `max` over the middle axis of `x` seen as `shape`; by default over all of it."""
         outer, length, inner = map(int, shape or (1, x.size, 1))
         if length == 1:
             return x
-        return self.node("reduce", [x], outer * inner, x.dtype, kind=kind, shape=(outer, length, inner))
+        return self.node(ops.REDUCE, [x], outer * inner, x.dtype, kind=kind, shape=(outer, length, inner))
 
     def gather(self, x: Node, index: ArrayLike) -> Node:
         """`x[index]`: any slice, transposition or repetition."""
         flat = np.array(index, dtype=np.int32).ravel()
-        if x.op == "gather":
+        if x.op is ops.GATHER:
             x, flat = x.inputs[0], x["index"][flat]
         if flat.size == x.size and np.array_equal(flat, np.arange(x.size)):
             return x
-        return self.node("gather", [x], flat.size, x.dtype, index=flat)
+        return self.node(ops.GATHER, [x], flat.size, x.dtype, index=flat)
 
     def slice(self, x: Node, start: int, stop: int) -> Node:
         return self.gather(x, np.arange(start, stop))
@@ -142,19 +146,16 @@ class Builder:
     def concat(self, parts: Sequence[Node]) -> Node:
         if len(parts) == 1:
             return parts[0]
-        return self.node("concat", parts, sum(part.size for part in parts), parts[0].dtype)
+        return self.node(ops.CONCAT, parts, sum(part.size for part in parts), parts[0].dtype)
 
     def _as_node(self, operand: Operand, dtype: DType) -> Node:
         return operand if isinstance(operand, Node) else self.const(operand, dtype)
 
 
-RESULT_TYPES: dict[str, DType] = {
-    "gt": "float32",
-    "ge": "float32",
-    "eq": "float32",
-    "to_float": "float32",
-    "to_int": "int32",
-}
+def is_foldable(node: Node) -> bool:
+    """Whether it has the same value at every step, which its constant inputs give."""
+    constant = bool(node.inputs) and all(source.op is ops.CONST for source in node.inputs)
+    return constant and node.op is not ops.WINDOW_SUM
 
 
 def _bias(bias: ArrayLike | None, size: int) -> np.ndarray:

@@ -5,12 +5,12 @@ from graphlib import TopologicalSorter
 
 import numpy as np
 
-from ndtc.graph.ir import Graph, Node, ordered
-from ndtc.graph.operations import Array, Evaluator, evaluator
+from ndtc.graph.ir import MAX_COUNT, Evaluator, Graph, Node, ordered
+from ndtc.graph.operations import Array
+from ndtc.graph.operations import table as ops
 
 # Steps are taken in blocks of about this many values, which bounds memory on a long recording.
 BLOCK_VALUES = 4_000_000
-MAX_COUNT = 255
 Values = dict[Node, Array]
 
 
@@ -28,9 +28,9 @@ class Interpreter:
     def __init__(self, graph: Graph, lanes: int | None = None) -> None:
         self.graph = graph
         self._lanes = (lanes,) if lanes else ()
-        self._constants = {node: node["value"] for node in graph.nodes if node.op == "const"}
+        self._constants = {node: node["value"] for node in graph.nodes if node.op is ops.CONST}
         self._evaluators: dict[Node, Evaluator] = {
-            node: self._window_sum(node) if node.op == "window_sum" else evaluator(node)
+            node: self._window_sum(node) if node.op is ops.WINDOW_SUM else node.op.meaning(node)
             for node in graph.nodes
             if node.inputs
         }
@@ -42,9 +42,9 @@ class Interpreter:
         # For each node with a memory, the values that it has taken in and still needs, oldest first.
         self._past: Values = {}
         for node in self.graph.nodes:
-            if node.op == "state":
+            if node.op is ops.STATE:
                 self._past[node] = np.broadcast_to(node["initial"], self._shape(1, node))
-            elif node.op in ("delay", "window_sum"):
+            elif node.op in (ops.DELAY, ops.WINDOW_SUM):
                 self._past[node] = np.zeros(self._shape(node["steps"], node), node.dtype)
 
     def _shape(self, steps: int, node: Node) -> tuple[int, ...]:

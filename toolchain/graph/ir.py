@@ -1,19 +1,89 @@
 """A decoder as a step function over flat vectors. `spec.py` says which graphs are legal."""
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from pkgutil import resolve_name
+from typing import Any, Literal, NamedTuple, NoReturn, Self
+
+import numpy as np
 
 DType = Literal["float32", "int32"]
+Evaluator = Callable[..., np.ndarray]
+MAX_COUNT = 255  # of an integer input
+
+
+class Interval(NamedTuple):
+    low: float
+    high: float
+
+    @property
+    def magnitude(self) -> float:
+        return max(-self.low, self.high)
+
+    def within(self, low: float, high: float) -> bool:
+        return low <= self.low and self.high <= high
+
+
+def _undefined(node: Node, *_: object) -> NoReturn:
+    raise NotImplementedError(f"{node} has no such rule")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Operation(str):
+    """All that is known of one kind of node. As a string it is its name, which is what files store."""
+
+    name: str
+    # The function from the values of a node's inputs to its own.
+    meaning: Callable[[Node], Evaluator] = _undefined
+    _: KW_ONLY
+    # What it takes and gives, such as "fTT>T": float, integer, or either but the same throughout.
+    types: str = ""
+    attributes: tuple[str, ...] = ()  # those that every node has
+    legal: Callable[[Node, Sequence[Node]], bool] = _undefined  # the shape rule, given what a node reads
+    bounds: Callable[[Node, Mapping[Node, Interval]], Interval] = _undefined
+    c: str = ""  # one element in C, with {} for each operand
+    c_int: str = ""  # the same for integer operands, if it differs
+    float_only: bool = False  # firmware does not have it, so quantizing spells it out
+    onnx: str = ""  # the ONNX operator that does the same
+    noun: str = "values"  # what the C calls its result
+    role: str = "constant"  # and a constant that it reads
+
+    elementwise: bool = False
+    product: bool = False  # it has weights, and a precision of its own
+    reads_whole: bool = False  # each result combines many values of its input
+    memory: bool = False  # it gives what it took in at an earlier step
+    view: bool = False  # it only picks and arranges values
+    comparison: bool = False  # it gives 0 or 1
+    conditions: int = 0  # how many of its inputs, from the first, only choose among the rest
+    commutative: bool = False
+    identity: float = math.nan  # the second operand that leaves the first as it is
+    whole: bool = False  # it gives whole numbers, if those that it stores are
+    keeps_whole: bool = False  # it gives whole numbers for whole numbers
+    keeps_scale: bool = False  # in fixed point, its result has its operands' scale
+    exact: bool = False  # it never rounds
+    jumps: bool = False  # the least change of an input can change its result by 1
+    gentle: bool = False  # it never magnifies a change of an input
+    saturates: bool = False  # it is smooth, and flat far from zero
+
+    def __new__(cls, name: str, *_: object, **__: object) -> Self:
+        return super().__new__(cls, name)
+
+    def __reduce__(self) -> tuple[Callable[[str], object], tuple[str]]:
+        """Operations compare by identity, so a copied or pickled graph must get the table's own."""
+        return resolve_name, (f"ndtc.graph.operations.table:{self.upper()}",)
+
+    def c_for(self, operands: DType) -> str:
+        return self.c_int if operands == "int32" and self.c_int else self.c
 
 
 @dataclass(frozen=True, eq=False)
 class Node:
     """One vector of `size` values, computed once a step. Nodes compare by identity."""
 
-    op: str
+    op: Operation
     inputs: tuple[Node, ...]
     size: int
     dtype: DType = "float32"
@@ -53,23 +123,27 @@ class Graph:
 
     `activations` are the outputs of the model's activation and spiking layers. They only serve
     to count sparsity, and need not lead to the output.
-
-    One core's part of a placed decoder also has `sends`, and `receive` nodes for what other cores send.
-    Its step runs in phases, and a `receive` has its values from its `phase` on.
     """
 
     input: Node
     output: Node
     updates: Mapping[Node, Node] = field(default_factory=dict)
     activations: tuple[Node, ...] = ()
-    sends: tuple[Node, ...] = ()
+
+    @property
+    def roots(self) -> list[Node]:
+        """The nodes that are live whether or not anything reads them."""
+        return [self.input, self.output, *self.activations]
+
+    def _with_roots(self, new: Mapping[Node, Node]) -> Self:
+        activations = tuple(new[node] for node in self.activations)
+        return replace(self, input=new[self.input], output=new[self.output], activations=activations)
 
     @cached_property
     def nodes(self) -> list[Node]:
         """The live nodes in an order in which a step can compute them."""
-        roots = [self.input, self.output, *self.activations, *self.sends]
-        live = ordered(roots, self.sources)
-        return ordered([*roots, *(self.updates[node] for node in live if node in self.updates)])
+        live = ordered(self.roots, self.sources)
+        return ordered([*self.roots, *(self.updates[node] for node in live if node in self.updates)])
 
     @cached_property
     def memories(self) -> list[Node]:
@@ -89,6 +163,10 @@ class Graph:
         """What a node reads, in this step or an earlier one."""
         return (self.updates[node],) if node in self.updates else node.inputs
 
+    def operands(self, node: Node) -> tuple[Node, ...]:
+        """Its sources, less those that only choose among the rest."""
+        return self.sources(node)[node.op.conditions :]
+
     def only_user(self, node: Node) -> Node | None:
         readers = set(self.users[node])
         return readers.pop() if len(readers) == 1 and node is not self.output else None
@@ -104,7 +182,7 @@ class Graph:
 
     def rewrite(
         self, rule: Callable[[Node, Node], Node | None], added: Mapping[Node, Node] | None = None
-    ) -> Graph:
+    ) -> Self:
         """A graph with each node replaced by `rule(node, original)`, or kept where that is None.
 
         `node` is `original` with its inputs already rewritten. The rule enters each memory that
@@ -118,6 +196,5 @@ class Graph:
         updates = {
             memory: new.get(value, value) for memory, value in {**self.updates, **(added or {})}.items()
         }
-        graph = Graph(new[self.input], new[self.output], updates, tuple(new[n] for n in self.activations))
-        graph = replace(graph, sends=tuple(new[node] for node in self.sends))
+        graph = replace(self._with_roots(new), updates=updates)
         return replace(graph, updates={memory: updates[memory] for memory in graph.memories})

@@ -13,30 +13,12 @@ from numpy.typing import ArrayLike, DTypeLike
 from onnx import helper, numpy_helper
 
 from ndtc import __version__
-from ndtc.graph import Builder, Graph, Node
-from ndtc.graph.interpreter import MAX_COUNT
+from ndtc.graph import Builder, Graph, Node, ops
+from ndtc.graph.ir import MAX_COUNT
 from ndtc.graph.operations import conv_patches
+from ndtc.passes.patterns import is_constant, is_relu, is_slice
 
 OPSET, IR_VERSION = 17, 8
-DIRECT = {
-    "add": "Add",
-    "sub": "Sub",
-    "mul": "Mul",
-    "div": "Div",
-    "maximum": "Max",
-    "minimum": "Min",
-    "neg": "Neg",
-    "abs": "Abs",
-    "sqrt": "Sqrt",
-    "floor": "Floor",
-    "round": "Round",
-    "exp": "Exp",
-    "log": "Log",
-    "sigmoid": "Sigmoid",
-    "tanh": "Tanh",
-    "erf": "Erf",
-}
-COMPARISONS = {"gt": "Greater", "ge": "GreaterOrEqual", "eq": "Equal"}
 
 
 def onnx_bytes(graph: Graph, bin_s: float | None = None, channels: Sequence[str] | None = None) -> bytes:
@@ -69,7 +51,7 @@ def _starting_from_zero(graph: Graph) -> Graph:
     builder.update(started, 1)
 
     def rule(node: Node, original: Node) -> Node | None:
-        if node.op != "state" or not node["initial"].any():
+        if node.op is not ops.STATE or not node["initial"].any():
             return None
         builder.layer = node.layer
         zeroed = builder.state(np.zeros(node.size), node.dtype)
@@ -140,36 +122,36 @@ class _Writer:
 
     def value(self, node: Node, *inputs: str) -> str:
         match node.op:
-            case "input":
+            case ops.INPUT:
                 return "input"
-            case "const":
+            case ops.CONST:
                 return self.const(node["value"][None])
-            case "state":
+            case ops.STATE:
                 return self._states[node]
-            case "delay":
+            case ops.DELAY:
                 return self.slice(self._states[node], 0, node.size)
-            case "gt" | "ge" | "eq":
-                self._truths[node] = self.op(COMPARISONS[node.op], *inputs)
+            case _ if node.op.comparison:
+                self._truths[node] = self.op(node.op.onnx, *inputs)
                 return self.cast(self._truths[node], np.float32)
-            case "select":
+            case ops.SELECT:
                 truth = self._truths.get(node.inputs[0]) or self.cast(inputs[0], bool)
                 return self.op("Where", truth, *inputs[1:])
-            case "maximum" if _is_relu(node):
+            case _ if is_relu(node) and node.dtype == "float32" and node.inputs[0].size == node.size:
                 return self.op("Relu", inputs[0])
-            case "concat":
+            case ops.CONCAT:
                 return self.op("Concat", *inputs, axis=1)
-            case "gather":
+            case ops.GATHER:
                 index = node["index"]
-                if np.all(np.diff(index) == 1):
+                if is_slice(node):
                     return self.slice(inputs[0], index[0], index[-1] + 1)
                 return self.op("Gather", inputs[0], self.const(index, np.int64), axis=1)
-            case "linear":
+            case ops.LINEAR:
                 return self.linear(node, inputs[0])
-            case "conv":
+            case ops.CONV:
                 return self.reshape(self.conv(node, inputs[0]), 1, node.size)
-            case "reduce":
+            case ops.REDUCE:
                 return self.reshape(self.reduce(node, self.reshape(inputs[0], *node["shape"])), 1, node.size)
-        return self.op(DIRECT[node.op], *inputs)
+        return self.op(node.op.onnx, *inputs)
 
     def linear(self, node: Node, x: str) -> str:
         return self.op("Gemm", x, self.const(node["weight"]), self.const(node["bias"]), transB=1)
@@ -198,32 +180,32 @@ class _QuantizedWriter(_Writer):
 
     def value(self, node: Node, *inputs: str) -> str:
         match node.op:
-            case "input" if node.dtype == "int32":
+            case ops.INPUT if node.dtype == "int32":
                 return self.cast(self.clip("input", 0, MAX_COUNT, np.float32), np.int32)
-            case "maximum" | "minimum" if node.dtype == "float32":
+            case ops.MAXIMUM | ops.MINIMUM if node.dtype == "float32":
                 return self.op(
-                    "Where", self.op("Greater" if node.op == "maximum" else "Less", *inputs), *inputs
+                    "Where", self.op("Greater" if node.op is ops.MAXIMUM else "Less", *inputs), *inputs
                 )
-            case "sqrt":
+            case ops.SQRT:
                 # The double's root rounds to the right float, whatever shortcuts the runtime takes.
                 return self.cast(self.op("Sqrt", self.cast(inputs[0], np.float64)), np.float32)
-            case "div" if _is_constant(node.inputs[0], 1) and node.inputs[1].size == node.size:
+            case ops.DIV if is_constant(node.inputs[0], 1) and node.inputs[1].size == node.size:
                 # onnxruntime would rewrite (1 / a) * b as b / a.
                 return self.op("Reciprocal", inputs[1])
-            case "to_float":
+            case ops.TO_FLOAT:
                 return self.cast(inputs[0], np.float32)
-            case "to_int":
+            case ops.TO_INT:
                 number = self.op("Where", self.op("IsNaN", inputs[0]), self.const(0, np.float32), inputs[0])
                 return self.cast(
                     self.op("Round", self.clip(number, node["low"], node["high"], "f4")), np.int32
                 )
-            case "requantize":
+            case ops.REQUANTIZE:
                 shifted = self.shift_right(self.cast(inputs[0], np.int64), node["shift"])
                 return self.clip(shifted, node["low"], node["high"], np.int32)
-            case "mul_high":
+            case ops.MUL_HIGH:
                 product = self.op("Mul", *(self.cast(factor, np.int64) for factor in inputs))
                 return self.shift_right(self.op("Add", product, self.const(1 << 31, np.int64)), 32)
-            case "lookup":
+            case ops.LOOKUP:
                 index = self.op("Sub", inputs[0], self.const(node["first"], np.int32))
                 return self.op("Gather", self.const(node["table"]), index)
         return super().value(node, *inputs)
@@ -267,14 +249,6 @@ class _QuantizedWriter(_Writer):
         if node["kind"] == "sum":
             return self.sum_in_order(terms, 1, node["shape"][1])
         return super().reduce(node, terms)
-
-
-def _is_constant(node: Node, value: float) -> bool:
-    return node.op == "const" and bool(np.all(node["value"] == value))
-
-
-def _is_relu(node: Node) -> bool:
-    return node.dtype == "float32" and _is_constant(node.inputs[1], 0) and node.inputs[0].size == node.size
 
 
 def _declare(name: str, dtype: str, size: int) -> onnx.ValueInfoProto:

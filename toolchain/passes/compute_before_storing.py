@@ -6,21 +6,15 @@ back are stored as the small integers that the product takes.
 
 from dataclasses import replace
 
-from ndtc.graph import Builder, Graph, Node
-from ndtc.graph.operations import ELEMENTWISE
+from ndtc.graph import Builder, Graph, Node, ops
 
 
 def _function_of(graph: Graph, state: Node) -> list[Node]:
     """The nodes that depend element-wise on the state and on constants alone."""
     members = {state: None}
     for node in graph.nodes:
-        varying = [source for source in node.inputs if source.op != "const"]
-        if (
-            node.op in ELEMENTWISE
-            and node.size == state.size
-            and varying
-            and all(v in members for v in varying)
-        ):
+        varying = [source for source in node.inputs if source.op is not ops.CONST]
+        if node.op.elementwise and node.size == state.size and varying and all(v in members for v in varying):
             members[node] = None
     return list(members)
 
@@ -51,6 +45,6 @@ def _moved(graph: Graph, state: Node) -> Graph:
 
 def compute_before_storing(graph: Graph) -> Graph:
     for state in graph.memories:
-        if state.op == "state":
+        if state.op is ops.STATE:
             graph = _moved(graph, state)
     return graph

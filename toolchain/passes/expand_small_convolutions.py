@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ndtc.graph import Builder, Graph, Node
+from ndtc.graph import Builder, Graph, Node, ops
 from ndtc.graph.operations import conv_patches
 
 # The matrix may hold this many weights, or twice as many as the convolution.
@@ -11,7 +11,7 @@ SMALL_MATRIX = 4096
 
 def expand_small_convolutions(graph: Graph) -> Graph:
     def rule(node: Node, _: Node) -> Node | None:
-        if node.op != "conv":
+        if node.op is not ops.CONV:
             return None
         (x,), weight = node.inputs, node["weight"]
         if node.size * x.size > max(SMALL_MATRIX, 2 * weight.size):

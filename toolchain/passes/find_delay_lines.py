@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ndtc.graph import Builder, Graph, Node
+from ndtc.graph import Builder, Graph, Node, ops
 
 UNKNOWN = -1
 
@@ -15,9 +15,9 @@ def value_edges(graph: Graph) -> tuple[np.ndarray, dict[Node, int]]:
 
 def origins(node: Node, index: np.ndarray, starts: dict[Node, int]) -> np.ndarray:
     """Where `node[index]` was copied from, as positions among all the graph's values."""
-    if node.op == "gather":
+    if node.op is ops.GATHER:
         return origins(node.inputs[0], node["index"][index], starts)
-    if node.op != "concat":
+    if node.op is not ops.CONCAT:
         return starts[node] + index
     found, offset = np.empty(index.size, np.int64), 0
     for part in node.inputs:
@@ -29,7 +29,7 @@ def origins(node: Node, index: np.ndarray, starts: dict[Node, int]) -> np.ndarra
 
 def find_delay_lines(graph: Graph) -> Graph:
     edges, starts = value_edges(graph)
-    states = [node for node in graph.memories if node.op == "state" and not node["initial"].any()]
+    states = [node for node in graph.memories if node.op is ops.STATE and not node["initial"].any()]
     if not states:
         return graph
     # Each value points to what it was one step before; a computed value points to itself.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ndtc.graph import Builder, Graph, Node
+from ndtc.graph import Builder, Graph, Node, ops
 from ndtc.passes.patterns import as_tap
 from ndtc.passes.push_gathers import gathered
 
@@ -19,7 +19,7 @@ def _addends(graph: Graph, total: Node) -> list[Node]:
     addends, pending = [], list(total.inputs)
     while pending:
         node = pending.pop()
-        if node.op == "add" and len(graph.users[node]) == 1:
+        if node.op is ops.ADD and len(graph.users[node]) == 1:
             pending.extend(node.inputs)
         else:
             addends.append(node)
@@ -41,9 +41,9 @@ def find_sliding_sums(graph: Graph) -> Graph:
     def rule(node: Node, original: Node) -> Node:
         b = Builder(node.layer)
         terms = []
-        if node.op == "reduce" and node["kind"] == "sum" and _holds_taps(original.inputs[0]):
+        if node.op is ops.REDUCE and node["kind"] == "sum" and _holds_taps(original.inputs[0]):
             terms = terms_of(b, original)
-        elif node.op == "add" and [user.op for user in graph.users[original]] != ["add"]:
+        elif node.op is ops.ADD and [user.op for user in graph.users[original]] != [ops.ADD]:
             terms = _addends(graph, original)
         if len(terms) >= SHORTEST_WINDOW and (window := _window(graph, terms)) and window[0] in rewritten:
             newest, length = window
@@ -55,4 +55,4 @@ def find_sliding_sums(graph: Graph) -> Graph:
 
 
 def _holds_taps(node: Node) -> bool:
-    return node.op == "delay" or (node.op in ("gather", "concat") and any(map(_holds_taps, node.inputs)))
+    return node.op is ops.DELAY or (node.op.view and any(map(_holds_taps, node.inputs)))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ndtc.graph import Builder, Graph, Node
+from ndtc.graph import Builder, Graph, Node, ops
 from ndtc.passes.patterns import joined_names
 
 # What a vector between two products costs, counted in multiply-adds: in all, and for each value.
@@ -14,14 +14,14 @@ EVENT_PREMIUM = 2
 def fold_linear_chains(graph: Graph, input_density: float) -> Graph:
     def rule(second: Node, original: Node) -> Node | None:
         if (
-            second.op != "linear"
-            or second.inputs[0].op != "linear"
+            second.op is not ops.LINEAR
+            or second.inputs[0].op is not ops.LINEAR
             or not graph.only_user(original.inputs[0])
         ):
             return None
         first = second.inputs[0]
         x = first.inputs[0]
-        active = min(1, EVENT_PREMIUM * input_density) if x.op == "input" else 1
+        active = min(1, EVENT_PREMIUM * input_density) if x.op is ops.INPUT else 1
         apart = active * np.count_nonzero(first["weight"]) + np.count_nonzero(second["weight"])
         if active * x.size * second.size > apart + HANDOVER + HANDOVER_PER_VALUE * first.size:
             return None

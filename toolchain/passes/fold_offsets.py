@@ -4,17 +4,17 @@ from collections import defaultdict
 
 import numpy as np
 
-from ndtc.graph import Graph, Node
+from ndtc.graph import Graph, Node, ops
 from ndtc.passes.patterns import is_slice, with_attributes, with_constant
 
 
 def _sole_rows(graph: Graph, x: Node) -> tuple[Node, np.ndarray] | None:
     """The product and the rows of it that `x` is, if nothing else reads them."""
-    if x.op == "linear":
+    if x.op is ops.LINEAR:
         return x, np.arange(x.size)
-    if is_slice(x) and (product := x.inputs[0]).op == "linear":
+    if is_slice(x) and (product := x.inputs[0]).op is ops.LINEAR:
         others = [user for user in graph.users[product] if user is not x]
-        if all(user.op == "gather" and not np.isin(user["index"], x["index"]).any() for user in others):
+        if all(user.op is ops.GATHER and not np.isin(user["index"], x["index"]).any() for user in others):
             return product, x["index"]
     return None
 
@@ -23,7 +23,7 @@ def fold_offsets(graph: Graph) -> Graph:
     offsets: dict[Node, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
     folded = set()
     for node in graph.nodes:
-        sides = with_constant(node, "add") if node.dtype == "int32" else None
+        sides = with_constant(node, ops.ADD) if node.dtype == "int32" else None
         alone = sides and sides[0].size == node.size and graph.only_user(sides[0])
         if sides and alone and (found := _sole_rows(graph, sides[0])):
             offsets[found[0]].append((found[1], sides[1]))

@@ -2,14 +2,13 @@
 
 import hashlib
 from collections.abc import Hashable
-from typing import Any
 
 import numpy as np
 
 from ndtc.graph import Graph, Node
 
 
-def _key(value: Any) -> Hashable:
+def _key(value: Hashable | np.ndarray) -> Hashable:
     if isinstance(value, np.ndarray):
         return value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).digest()
     return value

@@ -5,7 +5,7 @@ Its results for later steps wait in a state. No window is then copied, and each 
 
 import numpy as np
 
-from ndtc.graph import Builder, Graph, Node
+from ndtc.graph import Builder, Graph, Node, ops
 from ndtc.passes.find_delay_lines import origins, value_edges
 from ndtc.passes.patterns import as_tap
 
@@ -18,7 +18,7 @@ def multiply_before_delaying(graph: Graph) -> Graph:
     b, rewritten = Builder(), dict[Node, Node]()
 
     def rule(node: Node, original: Node) -> Node:
-        if node.op == "linear":
+        if node.op is ops.LINEAR:
             node = from_newest(node, original.inputs[0]) or node
         rewritten[original] = node
         return node

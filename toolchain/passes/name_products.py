@@ -3,14 +3,13 @@
 from dataclasses import replace
 
 from ndtc.graph import Graph, Node
-from ndtc.passes.patterns import PRODUCTS
 
 
 def name_products(graph: Graph) -> Graph:
     taken: set[str] = set()
 
     def rule(node: Node, _: Node) -> Node | None:
-        if node.op not in PRODUCTS:
+        if not node.op.product:
             return None
         name = base = node.layer or node.op
         repeats = 1

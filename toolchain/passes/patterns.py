@@ -1,42 +1,39 @@
 """Small questions about nodes that several passes ask."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from ndtc.graph import Graph, Node
-
-PRODUCTS = ("linear", "conv")
+from ndtc.graph import Graph, Node, Operation, ops
 
 
 def is_constant(node: Node, value: float) -> bool:
-    return node.op == "const" and bool(np.all(node["value"] == value))
+    return node.op is ops.CONST and bool(np.all(node["value"] == value))
 
 
-def with_constant(node: Node, op: str) -> tuple[Node, np.ndarray] | None:
+def with_constant(node: Node, op: Operation) -> tuple[Node, np.ndarray] | None:
     """The two sides of `x op constant`."""
-    if node.op == op and node.inputs[1].op == "const":
+    if node.op is op and node.inputs[1].op is ops.CONST:
         return node.inputs[0], node.inputs[1]["value"]
     return None
 
 
 def is_relu(node: Node) -> bool:
-    return node.op == "maximum" and is_constant(node.inputs[1], 0)
+    return node.op is ops.MAXIMUM and is_constant(node.inputs[1], 0)
 
 
 def is_slice(node: Node) -> bool:
-    return node.op == "gather" and bool(np.all(np.diff(node["index"]) == 1))
+    return node.op is ops.GATHER and bool(np.all(np.diff(node["index"]) == 1))
 
 
 def as_tap(graph: Graph, node: Node) -> tuple[Node, int]:
     """What a node is an older copy of, and by how many steps."""
-    if node.op == "delay" or (node.op == "state" and not node["initial"].any()):
+    if node.op is ops.DELAY or (node.op is ops.STATE and not node["initial"].any()):
         return graph.updates[node], node.attrs.get("steps", 1)
     return node, 0
 
 
-def with_attributes(node: Node, **attrs: Any) -> Node:
+def with_attributes(node: Node, **attrs: object) -> Node:
     return replace(node, attrs={**node.attrs, **attrs})
 
 

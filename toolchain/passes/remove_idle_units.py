@@ -4,25 +4,22 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ndtc.graph import Builder, Graph, Node
-from ndtc.graph.operations import ELEMENTWISE
+from ndtc.graph import Builder, Graph, Node, ops
 
 # Weight decay leaves unused weights tiny but not zero. This far below the largest, 16 bits lose them anyway.
 NEGLIGIBLE = 2.0**-16
-# These never magnify a change in their input, as a threshold would.
-GENTLE = ("maximum", "minimum", "sigmoid", "tanh")
 
 
 def hidden_layer(graph: Graph, reader: Node) -> list[Node] | None:
     """For a linear layer that alone reads another through element-wise steps: that layer, then the steps."""
-    if reader.op != "linear":
+    if reader.op is not ops.LINEAR:
         return None
     chain = [reader.inputs[0]]
     while graph.only_user(chain[0]):
-        if chain[0].op == "linear":
+        if chain[0].op is ops.LINEAR:
             return chain
-        varying = {source for source in chain[0].inputs if source.op != "const"}
-        if chain[0].op not in ELEMENTWISE or [source.size for source in varying] != [chain[0].size]:
+        varying = {source for source in chain[0].inputs if source.op is not ops.CONST}
+        if not chain[0].op.elementwise or [source.size for source in varying] != [chain[0].size]:
             break
         chain.insert(0, varying.pop())
     return None
@@ -36,7 +33,7 @@ def with_units(chain: list[Node], keep: np.ndarray, source: Node | None = None) 
         b = Builder(step.layer)
         constants = (operand if operand.size == 1 else b.gather(operand, keep) for operand in step.inputs)
         operands = (
-            kept if old.op == "const" else x for old, kept in zip(step.inputs, constants, strict=True)
+            kept if old.op is ops.CONST else x for old, kept in zip(step.inputs, constants, strict=True)
         )
         x = b.apply(step.op, *operands)
     return x
@@ -51,7 +48,7 @@ def rewrite_hidden_layers(graph: Graph, rule: Callable[[Node, list[Node], Node],
             return None
         chain = [node.inputs[0]]
         while len(chain) < len(old_chain):
-            chain.insert(0, next(source for source in chain[0].inputs if source.op != "const"))
+            chain.insert(0, next(source for source in chain[0].inputs if source.op is not ops.CONST))
         return rule(node, chain, original)
 
     return graph.rewrite(each)
@@ -61,7 +58,7 @@ def remove_idle_units(graph: Graph) -> Graph:
     def rule(reader: Node, chain: list[Node], _: Node) -> Node | None:
         layer, weight = chain[0], reader["weight"]
         reach = np.abs(layer["weight"]).max(axis=1).astype(np.float64)
-        if any(step.op not in GENTLE for step in chain[1:]):
+        if not all(step.op.gentle for step in chain[1:]):
             reach = np.sign(reach)
         influence = np.abs(weight) * reach
         keep = np.flatnonzero((influence > NEGLIGIBLE * influence.max(axis=1, keepdims=True)).any(axis=0))

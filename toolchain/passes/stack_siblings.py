@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ndtc.graph import Builder, Graph, Node
+from ndtc.graph import Builder, Graph, Node, ops
 from ndtc.passes.patterns import joined_names
 
 
@@ -10,10 +10,10 @@ def stack_siblings(graph: Graph) -> Graph:
     stacks: dict[Node, Node] = {}
 
     def rule(node: Node, original: Node) -> Node | None:
-        if node.op != "linear":
+        if node.op is not ops.LINEAR:
             return None
         x = original.inputs[0]
-        siblings = [user for user in graph.users[x] if user.op == "linear"]
+        siblings = [user for user in graph.users[x] if user.op is ops.LINEAR]
         if len(siblings) == 1:
             return None
         if x not in stacks:

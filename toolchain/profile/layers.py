@@ -9,10 +9,9 @@ import numpy as np
 
 from ndtc.codegen.library import Method, Stage
 from ndtc.container import Compiled
-from ndtc.graph import Graph, Node
+from ndtc.graph import Graph, Node, ops
 from ndtc.graph.interpreter import Values
 from ndtc.graph.ir import ordered
-from ndtc.passes.patterns import PRODUCTS
 from ndtc.profile.operations import fan_out
 from ndtc.quantize import described, saturation_points
 
@@ -69,12 +68,12 @@ class LayerComparison:
 
     def __init__(self, compiled: Compiled) -> None:
         self.compiled = compiled
-        nodes = {node.layer: node for node in compiled.quantized.nodes if node.op in PRODUCTS}
+        nodes = {node.layer: node for node in compiled.quantized.nodes if node.op.product}
         clamps = saturation_points(compiled.quantized)
         self._products = {
             node.layer: _Product(node, nodes[node.layer], clamps.get(node.layer))
             for node in compiled.folded.nodes
-            if node.op in PRODUCTS and node.layer in nodes
+            if node.op.product and node.layer in nodes
         }
 
     def add(self, folded: Values, quantized: Values) -> None:
@@ -129,10 +128,8 @@ class LayerComparison:
         )
 
         def inherited(node: Node, own: str) -> float:
-            behind = ordered([node], lambda each: () if each.op in PRODUCTS else graph.sources(each))
-            return max(
-                (errors.get(n.layer, 0) for n in behind if n.op in PRODUCTS and n.layer != own), default=0
-            )
+            behind = ordered([node], lambda each: () if each.op.product else graph.sources(each))
+            return max((errors.get(n.layer, 0) for n in behind if n.op.product and n.layer != own), default=0)
 
         growth = {
             name: errors[name] - inherited(each.exact.inputs[0], name)
@@ -149,7 +146,7 @@ def _layers_read(graph: Graph, name: str, names: list[str]) -> list[str]:
     own = [node for node in graph.nodes if node.layer == name and node.inputs]
 
     def is_listed(node: Node) -> bool:
-        return node.layer in listed and bool(node.inputs) and node.op != "gather"
+        return node.layer in listed and bool(node.inputs) and node.op is not ops.GATHER
 
     behind = ordered(own, lambda node: () if is_listed(node) else graph.sources(node))
     return list(dict.fromkeys(node.layer for node in behind if is_listed(node)))

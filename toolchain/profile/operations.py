@@ -6,18 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from ndtc.graph import Graph, Interpreter, Node
+from ndtc.graph import Graph, Interpreter, Node, ops
 from ndtc.graph.interpreter import Values
 from ndtc.graph.ir import ordered
 from ndtc.graph.operations import conv_patches
-from ndtc.passes.patterns import PRODUCTS
 
 
 def fan_out(product: Node, skip_zero_weights: bool) -> np.ndarray:
     """How many weights each input meets in a step. A convolution's padding is no input."""
     weight = product["weight"]
     used = weight != 0 if skip_zero_weights else np.ones(weight.shape, bool)
-    if product.op == "linear":
+    if product.op is ops.LINEAR:
         return used.sum(axis=0)
     patches = conv_patches(product.attrs)
     per_tap = used.reshape(len(patches), -1, patches.shape[2]).sum(axis=1)
@@ -61,11 +60,11 @@ class OperationCounter:
         self._products = {
             node: (int(fan_out(node, False).sum()), fan_out(node, True).astype(np.float64))
             for node in graph.nodes
-            if node.op in PRODUCTS
+            if node.op.product
         }
         driven = set(ordered([graph.input], graph.users.__getitem__))
         self._scheduled = {
-            node for node in graph.nodes if node.op == "select" and node.inputs[0] not in driven
+            node for node in graph.nodes if node.op is ops.SELECT and node.inputs[0] not in driven
         }
         self._count_parameters()
 
@@ -79,11 +78,13 @@ class OperationCounter:
             return len(counted) > before
 
         for node in self.graph.nodes:
-            if node.op in PRODUCTS and is_new(node, weight := node["weight"]):
+            if node.op.product and is_new(node, weight := node["weight"]):
                 size = weight.nbytes + (node["bias"].nbytes if node["bias"].any() else 0)
                 zeros = weight.size - int(np.count_nonzero(weight))
                 self.layers[node.layer] += Tally(weights=weight.size, zero_weights=zeros, footprint=size)
-            elif node.op == "const" and node.size > 1 and node["value"].any() and is_new(node, node["value"]):
+            elif (
+                node.op is ops.CONST and node.size > 1 and node["value"].any() and is_new(node, node["value"])
+            ):
                 self.layers[node.layer].footprint += node["value"].nbytes
             if node in activations:
                 self.layers[node.layer] += Tally()  # keeps the layers in the order in which they run

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from ndtc.graph import Graph, Node
+from ndtc.graph import Graph, Node, ops
 from ndtc.graph.bounds import Bounds, Interval, bounds
 from ndtc.graph.interpreter import feedback_groups
 
@@ -21,20 +21,20 @@ def _coefficients(group: list[Node], basis: list[Node]) -> dict[Node, np.ndarray
     size = group[0].size
     forms = {node: np.tile(row, (size, 1)) for node, row in zip(basis, np.eye(len(basis)), strict=True)}
     for node in group:
-        if node.size != size or node.op not in ("state", "add", "sub", "mul"):
+        if node.size != size or node.op not in (ops.STATE, ops.ADD, ops.SUB, ops.MUL):
             return None
-        if node.op == "mul":
-            if node.inputs[1].op != "const":
+        if node.op is ops.MUL:
+            if node.inputs[1].op is not ops.CONST:
                 return None
             forms[node] = forms[node.inputs[0]] * node.inputs[1]["value"][:, None]
-        elif node.op != "state":
-            forms[node] = forms[node.inputs[0]] + forms[node.inputs[1]] * (1 if node.op == "add" else -1)
+        elif node.op is not ops.STATE:
+            forms[node] = forms[node.inputs[0]] + forms[node.inputs[1]] * (1 if node.op is ops.ADD else -1)
     return forms
 
 
 def _filter_bounds(graph: Graph, group: list[Node], known: Bounds) -> dict[Node, Interval]:
-    states = [node for node in group if node.op == "state"]
-    added = (source for node in group if node.op != "mul" for source in node.inputs)
+    states = [node for node in group if node.op is ops.STATE]
+    added = (source for node in group if node.op is not ops.MUL for source in node.inputs)
     inputs = list(dict.fromkeys(source for source in added if source not in group))
     reach = np.array([known[source].magnitude for source in inputs])
     if not 1 < len(states) <= MOST_STATES or not np.isfinite(reach).all():
@@ -60,7 +60,7 @@ def _filter_bounds(graph: Graph, group: list[Node], known: Bounds) -> dict[Node,
 def proved_bounds(graph: Graph, counts: bool) -> Bounds:
     known, given = bounds(graph, counts), {}
     for group in feedback_groups(graph):
-        unbounded = any(math.isinf(known[node].magnitude) for node in group if node.op == "state")
+        unbounded = any(math.isinf(known[node].magnitude) for node in group if node.op is ops.STATE)
         if unbounded and (found := _filter_bounds(graph, group, known)):
             given.update(found)
             known = bounds(graph, counts, given)

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ndtc.graph import Builder, Node
-from ndtc.graph.bounds import INT32, Interval, hull, node_bounds, span
+from ndtc.graph import Builder, Node, ops
+from ndtc.graph.bounds import INT32, Interval, hull, span
 from ndtc.quantize.curves import CURVES, fit_pieces
 
 CONSTANT_BITS = 22  # a constant that is not exact keeps this many
@@ -88,21 +88,19 @@ class FixedPoint:
         self.b = b
         self.scales: dict[Node, float | np.ndarray] = {}  # of the values on the way to a result
 
-    def _apply(self, op: str, operands: Sequence[Fixed], fraction: int, **attrs: Any) -> Fixed:
+    def _apply(self, op: str, operands: Sequence[Fixed], fraction: int, **attrs: int) -> Fixed:
         node = self.b.apply(op, *(operand.node for operand in operands), **attrs)
         self.scales[node] = 2.0**-fraction
         return Fixed(node, 2.0**-fraction, self._range(node, operands))
 
     def _range(self, node: Node, operands: Sequence[Fixed]) -> Interval:
         # Stand-ins hide how the operands were made, which their ranges already sum up.
-        leaves = {Node("input", (), 1): operand.range for operand in operands}
-        interval = node_bounds(
-            node if node.op == "const" else Node(node.op, tuple(leaves), 1, attrs=node.attrs), leaves
-        )
+        leaves = {Node(ops.INPUT, (), 1): operand.range for operand in operands}
+        interval = node.op.bounds(Node(node.op, tuple(leaves), 1, attrs=node.attrs), leaves)
         assert interval.within(*INT32), f"{node} could overflow"
         return interval
 
-    def _integers(self, values: Any, fraction: int = 0) -> Fixed:
+    def _integers(self, values: ArrayLike, fraction: int = 0) -> Fixed:
         whole = np.rint(np.asarray(values, np.float64) * 2.0**fraction)
         assert span(whole).within(*INT32)
         return Fixed(self.b.const(whole, "int32"), 2.0**-fraction, span(whole))
@@ -165,7 +163,7 @@ class FixedPoint:
             return self._apply("mul", [x, y], x.fraction + y.fraction)
         for value, factor in ((x, y), (y, x)):
             # With 32 fractional bits a small factor keeps the scale, so an addition can follow free.
-            alike = factor.node.size == 1 or factor.node.op == "const"
+            alike = factor.node.size == 1 or factor.node.op is ops.CONST
             if alike and value.bits >= ENOUGH_BITS and 32 <= _room(factor, 31) <= 32 + SPARE_FACTOR_BITS:
                 return self._apply("mul_high", [value, self.at(factor, 32)], value.fraction)
         x, y = sorted((x, y), key=lambda factor: factor.bits)

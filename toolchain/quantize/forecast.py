@@ -10,10 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ndtc.graph import Graph, Interpreter, Node
-from ndtc.graph.bounds import COMPARISONS
+from ndtc.graph import Graph, Interpreter, Node, ops
 from ndtc.graph.interpreter import feedback_groups
-from ndtc.passes.patterns import PRODUCTS
 from ndtc.quantize.agreement import Decide, spread
 from ndtc.quantize.copies import KINDS, varied_copies
 from ndtc.quantize.float_functions import LARGEST_FINITE
@@ -43,13 +41,13 @@ def thresholds(graph: Graph) -> list[Node]:
     return [
         node
         for node in graph.nodes
-        if node.op in (*COMPARISONS, "floor", "round")
-        and (node in looped or {user.op for user in graph.users[node]} != {"select"})
+        if (node.op.comparison or node.op.jumps)
+        and (node in looped or {user.op for user in graph.users[node]} != {ops.SELECT})
     ]
 
 
 def _affordable_bins(graph: Graph, inputs: np.ndarray) -> int:
-    products = (node for node in graph.nodes if node.op in PRODUCTS)
+    products = (node for node in graph.nodes if node.op.product)
     work = sum(node.size * node["weight"][0].size / MACS_A_VALUE[node.op] for node in products)
     work += sum(node.size for node in graph.nodes)
     return int(min(MOST_WORK / work, MOST_BYTES / (inputs[0].nbytes + 4 * graph.output.size)))

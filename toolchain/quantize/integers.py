@@ -1,12 +1,12 @@
 """Which values of a float graph are held as integers."""
 
-from ndtc.graph import Graph, Node
-from ndtc.graph.bounds import COMPARISONS, Bounds
-from ndtc.passes.patterns import PRODUCTS, is_relu
+from ndtc.graph import Graph, Node, ops
+from ndtc.graph.bounds import Bounds
+from ndtc.passes.patterns import is_relu
 from ndtc.quantize.plan import Arithmetic, Plan, Precision
 
-FIXED_POINT_OPS = {"add", "sub", "mul", "maximum", "minimum", "neg", "abs", "select", "sigmoid", "tanh"}
-FIXED_POINT_OPS |= {"gather", "concat", "reduce", "window_sum", "state", "delay"}
+# Fixed point has these, and all that keep whole numbers whole.
+IN_FIXED_POINT = (ops.CONST, ops.SIGMOID, ops.TANH)
 # Beyond this, 32 bits would leave too few for the fraction.
 LARGEST_VALUE = 2**22
 # A product this small is quicker in float than with its input made an integer first.
@@ -15,31 +15,35 @@ TINY_PRODUCT = 48
 
 def keeps_scales(node: Node) -> bool:
     """Whether the node works on a product's result as it is, with a scale for each output."""
-    return is_relu(node) or node.op == "gather"
+    return is_relu(node) or node.op is ops.GATHER
 
 
 def integer_nodes(graph: Graph, plan: Plan, known: Bounds, whole: set[Node]) -> set[Node]:
     """Integer products and comparisons, and what follows from them within a proved range."""
 
     def is_product_result(node: Node) -> bool:
-        return node.op in PRODUCTS or (keeps_scales(node) and is_product_result(node.inputs[0]))
+        return node.op.product or (keeps_scales(node) and is_product_result(node.inputs[0]))
 
     def stays(node: Node) -> bool:
-        if node.op in PRODUCTS:
+        if node.op.product:
             tiny = node["weight"].size <= TINY_PRODUCT and node.inputs[0] not in members and not plan.compact
             return plan.precision[node.layer] is not Precision.FLOAT32 and not tiny
-        if node.op == "input":
+        if node.op is ops.INPUT:
             return node in whole
-        if node.op in COMPARISONS:
+        if node.op.comparison:
             return True
-        operands = graph.sources(node)[node.op == "select" :]
-        if not members.issuperset(operands):
+        if not members.issuperset(graph.operands(node)):
             return False
         if is_product_result(node):
             return True
-        allowed = node in whole or plan.arithmetic is Arithmetic.FIXED or node.op == "const"
-        bounded = known[node].magnitude <= LARGEST_VALUE or node.op not in ("const", "state", "delay", "mul")
-        return allowed and bounded and node.op in {*FIXED_POINT_OPS, "const"}
+        allowed = node in whole or plan.arithmetic is Arithmetic.FIXED or node.op is ops.CONST
+        bounded = known[node].magnitude <= LARGEST_VALUE or node.op not in (
+            ops.CONST,
+            ops.STATE,
+            ops.DELAY,
+            ops.MUL,
+        )
+        return allowed and bounded and (node.op.keeps_whole or node.op in IN_FIXED_POINT)
 
     members = set(graph.nodes)
     graph.narrow(members, stays)

@@ -7,13 +7,13 @@ from functools import reduce
 
 import numpy as np
 
-from ndtc.graph import Builder, Graph, Node
-from ndtc.graph.bounds import COMPARISONS, Bounds, Interval, bounds
+from ndtc.graph import Builder, Graph, Node, ops
+from ndtc.graph.bounds import Bounds, Interval, bounds
 from ndtc.passes.compute_before_storing import compute_before_storing
 from ndtc.passes.fold_offsets import fold_offsets
 from ndtc.passes.merge_duplicates import merge_duplicates
 from ndtc.passes.merge_shifts import merge_shifts
-from ndtc.passes.patterns import PRODUCTS, is_relu, with_attributes, with_constant
+from ndtc.passes.patterns import is_relu, with_attributes, with_constant
 from ndtc.quantize import float_functions
 from ndtc.quantize.curves import CURVES
 from ndtc.quantize.fixed_point import Fixed, FixedPoint, Term
@@ -41,7 +41,7 @@ class Lowering:
         graph, b = self.graph, self.b
         for node in graph.nodes:
             b.layer = node.layer
-            if node.op != "const":
+            if node.op is not ops.CONST:
                 self.values[node] = self._lower(node)
         for memory in graph.memories:
             b.layer = memory.layer
@@ -60,14 +60,14 @@ class Lowering:
         return self.input_scales | {value.node: value.scale for value in results} | self.fixed.scales
 
     def _float(self, node: Node) -> Node:
-        if node.op == "const":
+        if node.op is ops.CONST:
             return self.b.const(np.nan_to_num(node["value"]))
         value = as_float(self.b, self.values[node])
         # A NaN from the caller must not get into the state, where it would stay.
-        return float_functions.finite(self.b, value) if value.op == "input" else value
+        return float_functions.finite(self.b, value) if value.op is ops.INPUT else value
 
     def _term(self, node: Node) -> Term:
-        return node["value"] if node.op == "const" else self._integer(node)
+        return node["value"] if node.op is ops.CONST else self._integer(node)
 
     def _integer(self, node: Node) -> Fixed:
         value = self.values[node]
@@ -76,69 +76,69 @@ class Lowering:
         return Fixed(self.b.apply("to_int", value, low=0, high=1), 1.0, Interval(0, 1))
 
     def _lower(self, node: Node) -> Fixed | Node:
-        if node.op in PRODUCTS:
+        if node.op.product:
             return self._product(node)
-        if node.op in COMPARISONS and self._compares_integers(node):
+        if node.op.comparison and self._compares_integers(node):
             left, right = self.fixed.aligned([self._term(source) for source in node.inputs])
             return self.b.apply(node.op, left.node, right.node)
-        if node in self.integers and node.op not in COMPARISONS:
+        if node in self.integers and not node.op.comparison:
             return self._in_integers(node)
         return self._in_floats(node)
 
     def _compares_integers(self, node: Node) -> bool:
-        exact = self.whole.issuperset(source for source in node.inputs if source.op != "const")
+        exact = self.whole.issuperset(source for source in node.inputs if source.op is not ops.CONST)
         return self.integers.issuperset(node.inputs) and (exact or self.plan.arithmetic is Arithmetic.FIXED)
 
     def _in_floats(self, node: Node) -> Node:
         b, operands = self.b, [self._float(source) for source in node.inputs]
-        if node.op == "window_sum":
+        if node.op is ops.WINDOW_SUM:
             return reduce(b.add, (b.delayed(operands[0], lag) for lag in reversed(range(node["steps"]))))
         if node.op in CURVES and self.plan.arithmetic is not Arithmetic.PRECISE:
             return float_functions.from_table(b, node.op, operands[0])
         if node.op in float_functions.PRECISE:
             return float_functions.PRECISE[node.op](b, operands[0])
-        if node.op == "state":
+        if node.op is ops.STATE:
             return b.state(np.nan_to_num(node["initial"]))
         return b.node(node.op, operands, node.size, "float32", **node.attrs)
 
     def _in_integers(self, node: Node) -> Fixed:
         b, fixed = self.b, self.fixed
-        if node.op == "input":
+        if node.op is ops.INPUT:
             return Fixed(b.input(node.size, "int32"), 1.0, self.known[node])
-        if node.op in ("state", "delay"):
+        if node.op.memory:
             return self._memory(node)
-        if node.op == "select":
+        if node.op is ops.SELECT:
             return fixed.select(self._float(node.inputs[0]), *map(self._term, node.inputs[1:]))
         terms = [self._term(source) for source in node.inputs]
-        if node.op in ("add", "sub"):
+        if node.op in (ops.ADD, ops.SUB):
             return fixed.sum(node.op, *terms)
-        if node.op == "concat":
+        if node.op is ops.CONCAT:
             return fixed.concat(terms)
         x = self._integer(node.inputs[0])
         match node.op:
-            case "gather":
+            case ops.GATHER:
                 scale = x.scale[node["index"]] if isinstance(x.scale, np.ndarray) else x.scale
                 return Fixed(b.gather(x.node, node["index"]), scale, x.range)
-            case "maximum" if is_relu(node) and node.size == x.node.size:
+            case ops.MAXIMUM if is_relu(node) and node.size == x.node.size:
                 return Fixed(b.relu(x.node), x.scale, Interval(0, max(x.range.high, 0)))
-            case "minimum" if clamped := self._clamp(node):
+            case ops.MINIMUM if clamped := self._clamp(node):
                 return clamped
-            case "mul":
+            case ops.MUL:
                 return fixed.mul(x, terms[1])
-            case "reduce":
+            case ops.REDUCE:
                 return fixed.reduce(node["kind"], x, node["shape"])
-            case "window_sum":
+            case ops.WINDOW_SUM:
                 return fixed.window_sum(x, node["steps"])
-            case "sigmoid":
+            case ops.SIGMOID:
                 return fixed.sigmoid(x)
-            case "tanh":
+            case ops.TANH:
                 return fixed.tanh(x)
         return fixed.choice(node.op, *terms)
 
     def _clamp(self, node: Node) -> Fixed | None:
         """A clamp to a power of two on either side is one instruction if it stops just short at the top."""
-        upper = with_constant(node, "minimum")
-        lower = upper and with_constant(upper[0], "maximum")
+        upper = with_constant(node, ops.MINIMUM)
+        lower = upper and with_constant(upper[0], ops.MAXIMUM)
         if (
             not upper
             or not lower
@@ -160,7 +160,7 @@ class Lowering:
             fraction = STATE_BITS - math.ceil(math.log2(max(-low, high, 2**-60)))
             # Rounded weights and tables can reach a little further, so storing saturates where it must.
             low, high = -(2**STATE_BITS) * (low < 0), 2**STATE_BITS - 1
-        if node.op == "delay":
+        if node.op is ops.DELAY:
             memory = self.b.delay(node.size, node["steps"], "int32")
         else:
             memory = self.b.state(
@@ -179,9 +179,9 @@ class Lowering:
     def _needs_one_scale(self, node: Node) -> bool:
         """Whether fixed-point arithmetic follows a product."""
         for user in self.graph.users[node]:
-            if user not in self.integers or user.op in PRODUCTS:
+            if user not in self.integers or user.op.product:
                 continue
-            if user.op in COMPARISONS and not self._compares_integers(user):
+            if user.op.comparison and not self._compares_integers(user):
                 continue
             if not keeps_scales(user) or user.size > node.size or self._needs_one_scale(user):
                 return True
@@ -203,7 +203,7 @@ class Lowering:
                 ordered=True,
                 **product.activity(self.plan.compact),
             )
-        sliding = node.op == "linear" and source.op == "window_sum" and precision is not Precision.WIDE
+        sliding = node.op is ops.LINEAR and source.op is ops.WINDOW_SUM and precision is not Precision.WIDE
         if sliding:
             window, (source,) = source["steps"], source.inputs
             product = Product(node, precision, self.seen[source], self.known[source], window)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ndtc.graph import Builder, Node
+from ndtc.graph import Builder, Node, ops
 from ndtc.graph.bounds import INT32, Interval, hull, product_bounds
 from ndtc.passes.patterns import is_relu
 from ndtc.quantize.fixed_point import Fixed
@@ -90,7 +90,7 @@ class Product:
 
     def _per_column(self, values: np.ndarray) -> np.ndarray:
         """A convolution's weights meet many inputs, so they see the average."""
-        return values if self.layer.op == "linear" else np.full(self.rows.shape[1], values.mean())
+        return values if self.layer.op is ops.LINEAR else np.full(self.rows.shape[1], values.mean())
 
     def _largest_sum(self, exact: bool) -> float:
         if self.precision is Precision.WIDE:
@@ -118,7 +118,7 @@ class Product:
         rows = self.rows
         sizes = np.linalg.norm(rows * self._per_column(self.seen.reach), axis=1, keepdims=True)
         columns = np.linalg.norm(rows / np.where(sizes > 0, sizes, np.inf), axis=0)
-        return columns if self.layer.op == "linear" else np.ones(self.seen.reach.size)
+        return columns if self.layer.op is ops.LINEAR else np.ones(self.seen.reach.size)
 
     def quantized_input(self, b: Builder, value: Fixed | Node) -> Input:
         seen, size = self.seen, self.seen.reach.size
@@ -129,7 +129,7 @@ class Product:
         headroom = HEADROOM if saturates else 1
         if not saturates:
             reach = np.full(size, (self.proved.magnitude or 1) * (1 + 2**-10))
-        if isinstance(value, Node) or (self.layer.op == "conv" and np.ndim(value.scale)):
+        if isinstance(value, Node) or (self.layer.op is ops.CONV and np.ndim(value.scale)):
             return self._from_floats(b, as_float(b, value), reach, headroom, saturates)
         largest = (reach / value.scale).max()
         if (influence * largest * value.scale).max() <= SHARED_SCALE_LOSS * (influence * reach).max():
@@ -153,7 +153,7 @@ class Product:
         spread = (seen.high - seen.low) / 2
         far_from_zero = 0 < (influence * spread).max() < (influence * reach).max() / 8
         # A window starts full of zeros, which a centred input cannot stand for.
-        may_centre = self.layer.op == "linear" and self.window == 1
+        may_centre = self.layer.op is ops.LINEAR and self.window == 1
         if may_centre and saturates and seen.density > 0.9 and far_from_zero:
             # Such features would spend their bits on the part that never changes.
             centre = ((seen.high + seen.low) / 2).astype(np.float32).astype(np.float64)
@@ -177,7 +177,7 @@ class Product:
         shift = min(max(0, math.ceil(-math.log2(gain.max()) - 0.01)), 31)
         # A shift rounds down. On average the next bias can make up for that, but after a ReLU only the
         # active inputs lose, which would shrink the signal: there, half a step goes into the bias before.
-        lost = scale * (2**shift - 1) / 2 * self.seen.active * (self.layer.op == "linear")
+        lost = scale * (2**shift - 1) / 2 * self.seen.active * (self.layer.op is ops.LINEAR)
         if not np.allclose(gain, gain[0], atol=0):
             factors = np.clip(np.rint(gain * 2.0**32), 1, INT32.high)
             source, scale, shift, lost = (

@@ -5,19 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from ndtc.graph import Graph, Node
-from ndtc.passes.patterns import PRODUCTS
-
-KEEP_THEIR_SCALE = ("add", "sub", "maximum", "minimum", "gather")
+from ndtc.graph import Graph, Node, ops
 
 
 def with_scales(graph: Graph, given: Mapping[Node, float | np.ndarray]) -> Graph:
     """Nodes that were given none take the scale that follows from their neighbours, if one does."""
-    scales = {node: scale for node, scale in given.items() if node.op != "const"}
+    scales = {node: scale for node, scale in given.items() if node.op is not ops.CONST}
     for node in graph.nodes:
-        if node.op in PRODUCTS and node.dtype == "int32":
+        if node.op.product and node.dtype == "int32":
             scales.setdefault(node, node["scale"])
-        elif node.op in KEEP_THEIR_SCALE and (known := [each for each in node.inputs if each in scales]):
+        elif node.op.keeps_scale and (known := [each for each in node.inputs if each in scales]):
             scales.setdefault(node, scales[known[0]])
     scales = {memory: scales[value] for memory, value in graph.updates.items() if value in scales} | scales
 

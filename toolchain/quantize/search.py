@@ -8,11 +8,10 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from ndtc.graph import Graph, Interpreter, Node
+from ndtc.graph import Graph, Interpreter, Node, ops
 from ndtc.graph.bounds import whole_numbers
 from ndtc.graph.ir import ordered
 from ndtc.graph.spec import check_quantized
-from ndtc.passes.patterns import PRODUCTS
 from ndtc.quantize.agreement import LEEWAY, Agreement, Decide, agreement
 from ndtc.quantize.curves import CURVES
 from ndtc.quantize.filters import proved_bounds
@@ -47,7 +46,7 @@ class Quantized:
 
     @property
     def precision(self) -> dict[str, str]:
-        return {node.layer: described(node) for node in self.graph.nodes if node.op in PRODUCTS}
+        return {node.layer: described(node) for node in self.graph.nodes if node.op.product}
 
 
 def described(product: Node) -> str:
@@ -82,7 +81,7 @@ class _Search:
         self.expected = Interpreter(reference).run(self.confirmation, advance)
         self.seen = measure(folded, inputs[:split], advance)
         self.layers = sorted(
-            (node for node in folded.nodes if node.op in PRODUCTS), key=lambda n: -n["weight"].size
+            (node for node in folded.nodes if node.op.product), key=lambda n: -n["weight"].size
         )
         for layer in self.layers:
             if not all(
@@ -98,14 +97,14 @@ class _Search:
     def _options(self, layer: Node) -> list[Precision]:
         """The precisions that are worth trying for a layer, cheapest first."""
         (x,) = layer.inputs
-        sliding = x.op == "window_sum" and layer.op == "linear"
+        sliding = x.op is ops.WINDOW_SUM and layer.op is ops.LINEAR
         x = x.inputs[0] if sliding else x
         seen = self.seen[x]
         exact = x in self.whole and self.known[x].magnitude <= LARGEST_EXACT_INPUT
         if not seen.reach.any() and not exact and math.isinf(self.known[x].magnitude):
             return [Precision.FLOAT32]  # nothing says what its range is
         minor = layer["weight"].size < MINOR_LAYER * sum(other["weight"].size for other in self.layers)
-        spikes = exact and seen.share_of_ones > 0.5 and layer.op == "linear"
+        spikes = exact and seen.share_of_ones > 0.5 and layer.op is ops.LINEAR
         untested = not seen.reach.any()
         skipped = {
             Precision.INT8: (minor and not self.compact) or untested,
@@ -197,7 +196,7 @@ class _Search:
     def lasting(self, cheapest: Quantized, tolerance: float) -> tuple[Quantized, Bracket]:
         """`cheapest`, widened until the forecast for fresh data meets the tolerance too."""
         jumps = thresholds(self.folded)
-        before_jumps = {node.layer for node in ordered(jumps, self.folded.sources) if node.op in PRODUCTS}
+        before_jumps = {node.layer for node in ordered(jumps, self.folded.sources) if node.op.product}
         forecast = Forecast(
             self.reference, self.inputs, self.expected, self.spikes, bool(jumps), self.advance, self.decide
         )

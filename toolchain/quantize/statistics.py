@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ndtc.graph import Graph, Interpreter, Node
-from ndtc.passes.patterns import PRODUCTS
+from ndtc.graph import Graph, Interpreter, Node, ops
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Statistics:
 
 
 def measure(graph: Graph, inputs: np.ndarray, advance: Callable[[float], None]) -> dict[Node, Statistics]:
-    watched = {node.inputs[0] for node in graph.nodes if node.op in (*PRODUCTS, "window_sum")}
+    watched = {node.inputs[0] for node in graph.nodes if node.op.product or node.op is ops.WINDOW_SUM}
     ends = {node: (np.full(node.size, np.inf), np.full(node.size, -np.inf)) for node in watched}
     sums = {node: np.zeros((4, node.size)) for node in watched}
     for values in Interpreter(graph).blocks(inputs):

@@ -9,9 +9,9 @@ import numpy as np
 from ndtc.build.cross import link_program
 from ndtc.codegen import generate
 from ndtc.codegen.library import Library
+from ndtc.codegen.operations import RECEIVE
 from ndtc.emulator import Machine, Program, Region, read_elf
 from ndtc.graph import Graph, Node
-from ndtc.passes.patterns import PRODUCTS
 from ndtc.spinnaker2.chip import CORE, REGION_BYTES
 from ndtc.spinnaker2.parts import Slicer
 from ndtc.spinnaker2.populations import Population, Populations
@@ -43,8 +43,8 @@ def weight_bytes(node: Node) -> int:
 
 def _slice_sizes(populations: Populations, population: Population) -> list[int]:
     """A few units, and about as many as fill a PE."""
-    products = [node for node in populations.feeding(population) if node.op in PRODUCTS]
-    memories = [node for node in population.nodes if node.op in ("state", "delay")]
+    products = [node for node in populations.feeding(population) if node.op.product]
+    memories = [node for node in population.nodes if node.op.memory]
     total = sum(map(weight_bytes, products)) + sum(4 * n.size * n.attrs.get("steps", 1) for n in memories)
     most = math.ceil(population.size / max(1, total / REGION_BYTES))
     least = SMALL_SLICE if most > SMALL_SLICE else 1
@@ -56,8 +56,8 @@ def _probe(populations: Populations, population: Population, units: int, compact
     graph = Slicer(populations, {population: range(units)}).part(population.exports, compact).graph
 
     def rule(node: Node, _: Node) -> Node | None:
-        if node.op == "receive":
-            return Node("receive", (), node.size, node.dtype, {**node.attrs, "phase": 0})
+        if node.op is RECEIVE:
+            return Node(RECEIVE, (), node.size, node.dtype, {**node.attrs, "phase": 0})
         return None
 
     return graph.rewrite(rule)
@@ -66,7 +66,7 @@ def _probe(populations: Populations, population: Population, units: int, compact
 def _driver(name: str, graph: Graph, density: dict[int, float], input_density: float) -> str:
     """C that fills the slice's inputs, as sparsely as in calibration or all active."""
     fills = [("input", graph.input, input_density)]
-    fills += [(f"state->link{n['link']}", n, density[n["link"]]) for n in graph.nodes if n.op == "receive"]
+    fills += [(f"state->link{n['link']}", n, density[n["link"]]) for n in graph.nodes if n.op is RECEIVE]
     lines = "".join(
         f"for (int i = 0; i < {node.size}; i++) {array}[i] = busy || "
         f"((uint32_t)(i + seed) * 2654435761u >> 22) < {round(share * 1024)};\n"

@@ -55,7 +55,7 @@ class Image:
 
     @property
     def keys(self) -> np.ndarray:
-        return np.array([send["link"] << INDEX_BITS | send["first"] for send in self.part.graph.sends], "<u4")
+        return np.array([send["link"] << INDEX_BITS | send["first"] for send in self.part.sends], "<u4")
 
     def region_sizes(self, rows: int) -> dict[str, int]:
         """In the order of `region_table` in `pe.c`."""
@@ -107,9 +107,7 @@ def pe_sources(part: Part, library: Library, senders: Mapping[int, int]) -> dict
 
 def build_image(part: Part, senders: Mapping[int, int], cc: str | None = None) -> Image:
     """Weights are not in the C, so the PEs of a layer often share one cached build."""
-    library = generate(
-        part.graph, CORE, "part", 0 if part.receives or part.graph.sends else SMALL_TABLE_BYTES
-    )
+    library = generate(part.graph, CORE, "part", 0 if part.receives or part.sends else SMALL_TABLE_BYTES)
     sources = pe_sources(part, library, senders)
     keep = (*ENTRIES, "ndtc_on_packets") if part.receives else ENTRIES
     symbols = dict.fromkeys(("ndtc_loaded", "ndtc_weights"), WEIGHTS_ADDRESS)

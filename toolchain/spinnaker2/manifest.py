@@ -40,7 +40,7 @@ def _regions(image: Image, rows: int) -> dict[str, dict[str, int]]:
 def _routes(images: list[Image]) -> list[dict[str, object]]:
     senders, receivers = defaultdict(list), defaultdict(list)
     for index, image in enumerate(images):
-        for send in image.part.graph.sends:
+        for send in image.part.sends:
             senders[send["link"]].append(index)
         for received in image.part.receives:
             receivers[received["link"]].append(index)

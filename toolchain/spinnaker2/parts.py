@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ndtc.graph import Builder, Graph, Node
-from ndtc.passes.patterns import PRODUCTS
+from ndtc.codegen.operations import RECEIVE, SEND, LinkedGraph
+from ndtc.graph import Builder, Graph, Node, ops
 from ndtc.spinnaker2.populations import Population, Populations
 
 Units = Mapping[Population, range]
@@ -20,8 +20,12 @@ class Part:
     outputs: range
 
     @property
+    def sends(self) -> list[Node]:
+        return [node for node in self.graph.nodes if node.op is SEND]
+
+    @property
     def receives(self) -> list[Node]:
-        return [node for node in self.graph.nodes if node.op == "receive"]
+        return [node for node in self.graph.nodes if node.op is RECEIVE]
 
 
 def _conv_rows(node: Node, index: Index) -> Index:
@@ -33,17 +37,17 @@ def _conv_rows(node: Node, index: Index) -> Index:
 def _operands(graph: Graph, node: Node, index: Index) -> list[tuple[Node, Index]]:
     """What `node[index]` is computed from."""
     sources = graph.sources(node)
-    if node.op in PRODUCTS:
+    if node.op.product:
         return [(sources[0], np.arange(sources[0].size))]
-    if node.op == "gather":
+    if node.op is ops.GATHER:
         return [(sources[0], node["index"][index])]
-    if node.op == "reduce":
+    if node.op is ops.REDUCE:
         _, length, inner = node["shape"]
         if len(index) == node.size:
             return [(sources[0], np.arange(sources[0].size))]
         terms = (index // inner * length + np.arange(length)[:, None]) * inner + index % inner
         return [(sources[0], terms.ravel())]
-    if node.op == "concat":
+    if node.op is ops.CONCAT:
         starts = np.cumsum([0, *(part.size for part in sources)])
         pieces = zip(sources, np.split(index, np.searchsorted(index, starts[1:-1])), starts, strict=False)
         return [(part, piece - start) for part, piece, start in pieces if len(piece)]
@@ -71,12 +75,12 @@ class Slicer:
         )
 
     def _demand_operands(self, node: Node) -> None:
-        if node.op == "conv" and node not in self._owned:
+        if node.op is ops.CONV and node not in self._owned:
             self._held[node] = self._whole_maps(node)
         for source, index in _operands(self._graph, node, self._held[node]):
             if self._is_remote(source, index):
                 self.wanted.add(source)
-            elif source not in self._populations.members and source.op != "const":
+            elif source not in self._populations.members and source.op is not ops.CONST:
                 self._held[source] = np.union1d(self._held.get(source, index), index)
 
     def _whole_maps(self, conv: Node) -> Index:
@@ -88,15 +92,7 @@ class Slicer:
         graph, populations, b = self._graph, self._populations, Builder()
         depths = sorted({populations.depth[node] for node in self.wanted})
         received = {
-            node: b.node(
-                "receive",
-                (),
-                node.size,
-                node.dtype,
-                link=populations.links[node],
-                phase=1 + depths.index(populations.depth[node]),
-                range=populations.known[node],
-            )
+            node: self._received(node, phase=1 + depths.index(populations.depth[node]))
             for node in self.wanted
         }
         channels = self._held.get(graph.input, np.arange(0))
@@ -105,7 +101,7 @@ class Slicer:
         built = {graph.input: b.input(max(1, len(inputs)), graph.input.dtype)}
 
         def read(source: Node, index: Index) -> Node:
-            if source.op == "const":
+            if source.op is ops.CONST:
                 return b.const(source["value"][index], source.dtype)
             if self._is_remote(source, index):
                 return b.gather(received[source], index)
@@ -122,29 +118,37 @@ class Slicer:
         updates = {built[memory]: operands(memory)[0] for memory in graph.memories if memory in built}
         values = [node for node in populations.links if node in sent and node in self._owned]
         sends = tuple(
-            Node("send", (x,), x.size, x.dtype, self._address(node, slot), node.layer)
+            Node(SEND, (x,), x.size, x.dtype, self._address(node, slot), node.layer)
             for slot, (node, x) in enumerate((node, built[node]) for node in values)
         )
         outputs = self._owned.get(graph.output, range(0))
         output = built[graph.output] if outputs else b.const(0)
-        return Part(Graph(built[graph.input], output, updates, sends=sends), inputs, outputs)
+        return Part(LinkedGraph(built[graph.input], output, updates, sends=sends), inputs, outputs)
+
+    def _received(self, node: Node, phase: int) -> Node:
+        attrs = {
+            "link": self._populations.links[node],
+            "phase": phase,
+            "range": self._populations.known[node],
+        }
+        return Node(RECEIVE, (), node.size, node.dtype, attrs)
 
     def _address(self, node: Node, slot: int) -> dict[str, int]:
         return {"slot": slot, "link": self._populations.links[node], "first": self._owned[node].start}
 
     def _sliced(self, b: Builder, node: Node, index: Index, sources: list[Node], compact: bool) -> Node:
         attrs = dict(node.attrs)
-        if node.op in ("gather", "concat"):
+        if node.op.view:
             return b.concat(sources)
-        if node.op in PRODUCTS:
-            rows = _conv_rows(node, index) if node.op == "conv" else index
-            computed = self._whole_maps(node) if node.op == "conv" else index
+        if node.op.product:
+            rows = _conv_rows(node, index) if node.op is ops.CONV else index
+            computed = self._whole_maps(node) if node.op is ops.CONV else index
             attrs |= {"weight": node["weight"][rows], "bias": node["bias"][rows]}
             attrs |= {"compact": True} if compact else {}
             attrs.pop("scale", None)
             product = replace(node, inputs=tuple(sources), size=len(computed), attrs=attrs)
             return b.gather(product, np.searchsorted(computed, index))
-        if node.op == "reduce" and len(index) < node.size:
+        if node.op is ops.REDUCE and len(index) < node.size:
             attrs["shape"] = (1, node["shape"][1], len(index))
         for name in {"initial", "value"} & set(attrs):
             attrs[name] = attrs[name][index]

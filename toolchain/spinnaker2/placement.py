@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from ndtc.emulator import Unbounded, worst_case
 from ndtc.graph import Graph
 from ndtc.machine.deadline import ALLOWANCE
-from ndtc.passes.patterns import PRODUCTS
 from ndtc.spinnaker2.chip import CHIP, CORE, REGION_BYTES, SEATS
 from ndtc.spinnaker2.costs import measure, weight_bytes
 from ndtc.spinnaker2.image import WEIGHTS_ADDRESS, Image, build_image
@@ -97,7 +96,7 @@ def place(graph: Graph, bin_s: float | None, pes: int | None = None, cc: str | N
 
 
 def _weights(graph: Graph) -> int:
-    return sum(weight_bytes(node) for node in graph.nodes if node.op in PRODUCTS)
+    return sum(weight_bytes(node) for node in graph.nodes if node.op.product)
 
 
 def _heaviest_of_each_kind(parts: list[Part], plan: Plan) -> list[int]:
@@ -141,7 +140,7 @@ def _fewest(planner: Planner, counts: range, deadline: float) -> Plan:
 
 
 def build_parts(parts: list[Part], cc: str | None = None, only: list[int] | None = None) -> list[Image]:
-    senders = Counter(send["link"] for part in parts for send in part.graph.sends)
+    senders = Counter(send["link"] for part in parts for send in part.sends)
     images, parts = [], [parts[pe] for pe in only or range(len(parts))]
     with ThreadPoolExecutor(os.cpu_count()) as pool, progress("Building the PEs", len(parts)) as advance:
         for image in pool.map(lambda part: build_image(part, senders, cc), parts):

@@ -10,8 +10,6 @@ from dataclasses import dataclass, field
 from ndtc.graph import Graph, Node
 from ndtc.graph.bounds import bounds
 from ndtc.graph.ir import ordered
-from ndtc.graph.operations import ELEMENTWISE
-from ndtc.passes.patterns import PRODUCTS
 
 # A product with so few outputs stands alone: its results are cheaper to send than its input.
 FEW_OUTPUTS = 4
@@ -33,7 +31,7 @@ class Populations:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.known = graph, bounds(graph)
         self.everywhere = self._clocks()
-        self._units = {n for n in graph.nodes if n.op in ELEMENTWISE or n in graph.updates} - self.everywhere
+        self._units = {n for n in graph.nodes if n.op.elementwise or n in graph.updates} - self.everywhere
         self.members = self._units | set(filter(self._stands_alone, graph.nodes)) | {graph.output}
         self.depth: dict[Node, int] = {}
         for node in graph.nodes:
@@ -53,7 +51,7 @@ class Populations:
 
     def density(self, node: Node) -> float:
         """The share of its values that are not zero, where calibration noted it."""
-        readers = [user for user in self.graph.users[node] if user.op in PRODUCTS]
+        readers = [user for user in self.graph.users[node] if user.op.product]
         return max((user.attrs.get("density", 1.0) for user in readers), default=1.0)
 
     def _joined(self, source: Node, user: Node) -> bool:
@@ -63,16 +61,16 @@ class Populations:
         """Scalars that owe nothing to the input. Each PE that needs one computes it."""
         graph = self.graph
         clocks = {n for n in graph.nodes if n.size == 1 and n not in (graph.input, graph.output)}
-        graph.narrow(clocks, lambda node: node.op not in PRODUCTS and clocks.issuperset(graph.sources(node)))
+        graph.narrow(clocks, lambda node: not node.op.product and clocks.issuperset(graph.sources(node)))
         return clocks
 
     def _stands_alone(self, node: Node) -> bool:
         """Otherwise each reader computes the rows that it needs."""
-        if node.op not in (*PRODUCTS, "reduce"):
+        if not node.op.reads_whole:
             return False
         users = self.graph.users
-        views = ordered([node], lambda each: [u for u in users[each] if u.op in ("gather", "concat")])
-        read_whole = any(user.op in (*PRODUCTS, "reduce") for view in views for user in users[view])
+        views = ordered([node], lambda each: [u for u in users[each] if u.op.view])
+        read_whole = any(user.op.reads_whole for view in views for user in users[view])
         return read_whole or node.size <= FEW_OUTPUTS
 
     def _grouped(self) -> list[Population]:

@@ -10,7 +10,7 @@ from ndtc.codegen.kernels.offers import offered
 from ndtc.codegen.kernels.plain.products import invocation
 from ndtc.codegen.library import Method
 from ndtc.codegen.text import C_TYPES, counted
-from ndtc.graph import Node
+from ndtc.graph import Node, ops
 from ndtc.graph.bounds import hull
 from ndtc.graph.operations import conv_output_shape
 
@@ -46,9 +46,9 @@ def by_events(site: Site) -> Kernel:
 def _patch_site(site: Site) -> Site:
     """The product for one pixel of one group. Its weights and biases are those of every group."""
     node, weight = site.node, site.node["weight"]
-    patch = Node("input", (), weight[0].size, node.dtype)
+    patch = Node(ops.INPUT, (), weight[0].size, node.dtype)
     attrs = {**node.attrs, "weight": weight.reshape(len(weight), -1), "density": 1.0}
-    product = replace(node, op="linear", inputs=(patch,), size=len(weight) // node["groups"], attrs=attrs)
+    product = replace(node, op=ops.LINEAR, inputs=(patch,), size=len(weight) // node["groups"], attrs=attrs)
     x_type = "int16_t" if site.x_type == "uint8_t" else site.x_type
     return Site(product, x_type, hull(*site.x_range, 0), site.core)
 

@@ -25,7 +25,7 @@ def to_nir(graph: Graph, dt: float | None = None, bin_s: float | None = None) ->
     `bin_s` is the time that a step really takes, where that is not `dt`. The graph's metadata has `dt`
     and, if all neurons agree, `reset`. Each spiking node's has `reset` and, unless zero, `v_initial`.
     """
-    if any(update.op in ("gather", "concat") for update in graph.updates.values()):
+    if any(update.op.view for update in graph.updates.values()):
         graph = find_delay_lines(graph)  # or a window would shift along through one vast matrix
     result = Writer(graph, dt or bin_s or NOMINAL_DT).write()
     if not dt and not bin_s:

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ndtc.graph import Builder, Graph, Node
-from ndtc.graph.operations import ELEMENTWISE, Array, evaluator
+from ndtc.graph import Builder, Graph, Node, ops
+from ndtc.graph.operations import Array
 
 Monomial = frozenset[Node]
 Polynomial = dict[Monomial, Array]
@@ -108,11 +108,11 @@ class Expansion:
         return cls(graph, heights) if heights else first
 
     def _expand(self, node: Node) -> Polynomial:
-        if node.op == "const":
+        if node.op is ops.CONST:
             return constant(node["value"])
-        if node.op in ("state", "delay"):
+        if node.op.memory:
             return add(constant(node.attrs.get("initial", 0)), variable(node), self._heights.get(node, ONE))
-        if node.op not in ELEMENTWISE:
+        if not node.op.elementwise:
             return variable(node)
         operands = [
             self.of[source]
@@ -126,27 +126,27 @@ class Expansion:
     def _arithmetic(self, node: Node, *operands: Polynomial) -> Polynomial | None:
         a, b = operands[0], operands[-1]
         match node.op:
-            case "add" | "sub":
-                return add(a, b, 1 if node.op == "add" else -1)
-            case "neg":
+            case ops.ADD | ops.SUB:
+                return add(a, b, 1 if node.op is ops.ADD else -1)
+            case ops.NEG:
                 return add({}, a, -1)
-            case "mul":
+            case ops.MUL:
                 return self._product(a, b)
-            case "div" if is_constant(b) and coefficient(b).all():
+            case ops.DIV if is_constant(b) and coefficient(b).all():
                 return add({}, a, 1 / coefficient(b))
-            case "select" if (square := self._product(a, a)) is not None and not add(square, a, -1):
+            case ops.SELECT if (square := self._product(a, a)) is not None and not add(square, a, -1):
                 change = self._product(a, add(operands[1], b, -1))
                 return None if change is None else add(b, change)
         atoms = {atom for operand in operands for monomial in operand for atom in monomial}
         if len(atoms) <= 1 and atoms <= self._binary:
             return self._by_cases(node, operands, list(atoms))
-        return self._comparison(node, add(a, b, -1)) if node.op in ("gt", "ge") else None
+        return self._comparison(node, add(a, b, -1)) if node.op in (ops.GT, ops.GE) else None
 
     def _by_cases(self, node: Node, operands: tuple[Polynomial, ...], atoms: list[Node]) -> Polynomial | None:
         """Any function of one spike is a straight line through its two values."""
         with np.errstate(all="ignore"):
-            off = evaluator(node)(*(coefficient(p) for p in operands))
-            on = evaluator(node)(*(coefficient(p) + coefficient(p, *atoms) for p in operands))
+            off = node.op.meaning(node)(*(coefficient(p) for p in operands))
+            on = node.op.meaning(node)(*(coefficient(p) + coefficient(p, *atoms) for p in operands))
         if not np.isfinite(on + off).all():
             return None
         return add(constant(off), variable(atoms[0]), on - off) if atoms else constant(off)
@@ -167,11 +167,11 @@ class Expansion:
         membranes = [
             value
             for monomial, value in test.items()
-            if len(monomial) == 1 and all(atom.op == "state" for atom in monomial - self._binary)
+            if len(monomial) == 1 and all(atom.op is ops.STATE for atom in monomial - self._binary)
             if monomial - self._binary
         ]
         turned = bool(membranes) and all(np.all(value <= 0) for value in membranes)
-        test, inclusive = add({}, test, -1 if turned else 1), (node.op == "ge") != turned
+        test, inclusive = add({}, test, -1 if turned else 1), (node.op is ops.GE) != turned
         atom = node
         for known, other in self.tests.items():
             if known.size == node.size and (known in self.inclusive) == inclusive:

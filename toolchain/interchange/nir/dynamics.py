@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ndtc.graph import Node
+from ndtc.graph import Node, ops
 from ndtc.graph.operations import Array
 from ndtc.interchange.nir.algebra import (
     ROUNDING,
@@ -38,7 +38,7 @@ class Neuron:
 def find_integrators(expansion: Expansion) -> dict[Node, Neuron]:
     """The states that decay and add something up, whatever that is."""
     found = {state: _integrator(state, update) for state, update in expansion.updates.items()}
-    return {state: neuron for state, neuron in found.items() if neuron and state.op == "state"}
+    return {state: neuron for state, neuron in found.items() if neuron and state.op is ops.STATE}
 
 
 def find_spiking_neurons(expansion: Expansion) -> dict[Node, Neuron]:
@@ -46,7 +46,7 @@ def find_spiking_neurons(expansion: Expansion) -> dict[Node, Neuron]:
     found = {}
     for spikes, test in expansion.tests.items():
         for monomial in test:
-            if len(monomial) == 1 and (state := next(iter(monomial))).op == "state":
+            if len(monomial) == 1 and (state := next(iter(monomial))).op is ops.STATE:
                 neuron = _resets_at_once(expansion, state, spikes) or _resets_late(expansion, state, spikes)
                 if neuron:
                     found[spikes] = neuron

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ndtc.graph import Node
+from ndtc.graph import Node, ops
 from ndtc.graph.operations import Array, conv_patches
 from ndtc.interchange.nir.algebra import Expansion, Polynomial
 from ndtc.interchange.nir.shapes import Shapes
@@ -15,9 +15,15 @@ from ndtc.support.errors import NdtcError
 MAX_MATRIX_VALUES = 1 << 25
 # Sparse while it only scales and picks values; an array once it holds a layer's weights.
 Matrix = Any
-NAMES = {"mul": "a product of two signals", "div": "a division by a signal", "reduce": "a maximum"}
-NAMES |= {"maximum": "a ReLU, clamp or maximum", "minimum": "a clamp or minimum", "eq": "a test of equality"}
-NAMES |= {"select": "a choice between signals"}
+NAMES = {
+    ops.MUL: "a product of two signals",
+    ops.DIV: "a division by a signal",
+    ops.REDUCE: "a maximum",
+    ops.MAXIMUM: "a ReLU, clamp or maximum",
+    ops.MINIMUM: "a clamp or minimum",
+    ops.EQ: "a test of equality",
+    ops.SELECT: "a choice between signals",
+}
 
 
 def inexpressible(node: Node, what: str | None = None) -> NdtcError:
@@ -49,21 +55,21 @@ class LinearMap:
                     waiting += self._follow(next(iter(monomial)), matrix @ sparse.diags_array(factor), layer)
 
     def _follow(self, atom: Node, matrix: Matrix, layer: str) -> list[tuple[Polynomial, Matrix, str]]:
-        if atom.op == "concat":
+        if atom.op is ops.CONCAT:
             ends = np.cumsum([source.size for source in atom.inputs])
             return [
                 (self._expansion.of[source], matrix[:, end - source.size : end], layer)
                 for source, end in zip(atom.inputs, ends, strict=True)
             ]
-        if atom.op == "linear" and sparse.issparse(matrix):
+        if atom.op is ops.LINEAR and sparse.issparse(matrix):
             self.bias += matrix @ atom["bias"]
             matrix, layer = matrix @ atom["weight"].astype(np.float64), atom.layer
-        elif atom.op == "conv" and atom not in self._shapes.convs:
+        elif atom.op is ops.CONV and atom not in self._shapes.convs:
             self.bias += matrix @ np.repeat(atom["bias"], atom.size // len(atom["bias"]))
             matrix, layer = matrix @ _conv_matrix(atom), layer or atom.layer
-        elif atom.op == "gather":
+        elif atom.op is ops.GATHER:
             matrix = matrix @ _picking(atom["index"][:, None], 1, atom.inputs[0].size)
-        elif atom.op == "reduce" and atom["kind"] == "sum" and atom not in self._shapes.pools:
+        elif atom.op is ops.REDUCE and atom["kind"] == "sum" and atom not in self._shapes.pools:
             index = np.arange(atom.inputs[0].size).reshape(atom["shape"]).transpose(0, 2, 1)
             matrix = matrix @ _picking(index.reshape(atom.size, -1), 1, index.size)
         else:
@@ -76,7 +82,7 @@ class LinearMap:
         made_by, tests = self._expansion.made_by, self._expansion.tests
         node = made_by.get(monomial) or min(monomial, key=lambda atom: atom.layer)
         for atom in sorted(monomial, key=lambda atom: (atom.layer, atom.op)):
-            if atom.op in ("sigmoid", "tanh"):
+            if atom.op in (ops.SIGMOID, ops.TANH):
                 return inexpressible(atom, f"a {atom.op} gate")
         if any(atom in tests for atom in monomial):
             return inexpressible(

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ndtc.graph import Graph, Node
-from ndtc.graph.operations import ELEMENTWISE, Array, conv_output_shape, conv_patches
+from ndtc.graph import Graph, Node, ops
+from ndtc.graph.operations import Array, conv_output_shape, conv_patches
 
 Shape = tuple[int, ...]
 
@@ -28,14 +28,14 @@ class Shapes:
         # Nodes joined by element-wise arithmetic share one shape.
         self._leaders: dict[Node, Node] = {}
         for node in graph.nodes:
-            if node.op in ELEMENTWISE or node in graph.updates:
+            if node.op.elementwise or node in graph.updates:
                 for source in graph.sources(node):
-                    if source.op != "const" and self._leader(source) is not self._leader(node):
+                    if source.op is not ops.CONST and self._leader(source) is not self._leader(node):
                         self._leaders[self._leader(source)] = self._leader(node)
         flat = {
             self._leader(node)
             for node in graph.nodes
-            if node.op in ("linear", "gather", "concat") or node.size != self._leader(node).size
+            if node.op in (ops.LINEAR, ops.GATHER, ops.CONCAT) or node.size != self._leader(node).size
         }
         while misfit := self._assign(graph, flat):
             flat.add(misfit)
@@ -59,19 +59,19 @@ class Shapes:
             return leader not in flat and self._shapes.setdefault(leader, shape) == shape
 
         for node in graph.nodes:
-            if node.op == "conv" and (ends := _conv_ends(node)):
+            if node.op is ops.CONV and (ends := _conv_ends(node)):
                 if claim(node.inputs[0], ends[0]) and claim(node, ends[1]):
                     self.convs.add(node)
-            elif node.op == "reduce" and (pool := self._pool(node)) and claim(node, pool.shape):
+            elif node.op is ops.REDUCE and (pool := self._pool(node)) and claim(node, pool.shape):
                 self.pools[node] = pool
             native = node in self.convs or node in self.pools
-            if node.op in ("conv", "reduce") and not native and self._leader(node) not in flat:
+            if node.op in (ops.CONV, ops.REDUCE) and not native and self._leader(node) not in flat:
                 return self._leader(node)
         return None
 
     def _pool(self, node: Node) -> Pool | None:
         source, index = node.inputs[0], np.arange(node.inputs[0].size)
-        if source.op == "gather":
+        if source.op is ops.GATHER:
             source, index = source.inputs[0], source["index"]
         image = self.of(source)
         if node["kind"] != "sum" or len(image) != 3:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import block_diag
 
-from ndtc.graph import Graph, Node
+from ndtc.graph import Graph, Node, Operation, ops
 from ndtc.graph.operations import Array
 from ndtc.interchange.nir import algebra
 from ndtc.interchange.nir.algebra import CONSTANT, Expansion, Polynomial, coefficient, variable
@@ -20,6 +20,8 @@ from ndtc.interchange.nir.shapes import Shape, Shapes
 
 # Stands for no leak, beside neurons that do leak: 1 minus this is 1 in float32.
 LEAST_LEAK = 2.0**-40
+# What a NIR node gives that no node of the graph does.
+INTEGRATED, MEAN = Operation("integrated"), Operation("mean")
 
 
 class Writer:
@@ -29,8 +31,8 @@ class Writer:
         self.spiking = find_spiking_neurons(self.expansion)
         self.integrators = find_integrators(self.expansion)
         # An integrator's state is last step's value. These atoms stand for this step's.
-        self.current = {state: Node("integrated", (state,), state.size) for state in self.integrators}
-        self.means = {total: Node("mean", (total,), total.size) for total in self.shapes.pools}
+        self.current = {state: Node(INTEGRATED, (state,), state.size) for state in self.integrators}
+        self.means = {total: Node(MEAN, (total,), total.size) for total in self.shapes.pools}
         self.nodes: dict[str, Any] = {}
         self.edges: list[tuple[str, str]] = []
         self._names: dict[Node, str] = {}
@@ -102,7 +104,7 @@ class Writer:
         return parts
 
     def _shape(self, atom: Node) -> Shape:
-        return self.shapes.of(atom.inputs[0] if atom.op in ("integrated", "mean") else atom)
+        return self.shapes.of(atom.inputs[0] if atom.op in (INTEGRATED, MEAN) else atom)
 
     def _shaped(self, atom: Node, shape: Shape) -> str:
         if atom not in self._names:
@@ -114,7 +116,7 @@ class Writer:
     def _node(self, atom: Node, shape: Shape) -> str:
         if atom in self.spiking:
             return self._neuron(atom.layer, self.spiking[atom], shape)
-        if atom.op == "integrated":
+        if atom.op is INTEGRATED:
             state = atom.inputs[0]
             return self._neuron(self.graph.updates[state].layer, self.integrators[state], shape)
         if atom in self.expansion.tests:
@@ -128,9 +130,9 @@ class Writer:
             return self._conv(atom, algebra.ONE, algebra.ZERO)
         if atom in self.shapes.pools:
             return self._pool(atom, nir.SumPool2d)
-        if atom.op == "mean":
+        if atom.op is MEAN:
             return self._pool(atom.inputs[0], nir.AvgPool2d)
-        if atom.op == "linear":
+        if atom.op is ops.LINEAR:
             (name, *others) = self._parts(variable(atom), shape)
             if others:
                 name, parts = self._add("sum", nir.Scale(_values(1, shape))), [name, *others]
@@ -147,7 +149,7 @@ class Writer:
         if neuron.threshold is not None:
             fields = {"v_threshold": neuron.threshold, "v_reset": neuron.v_reset}
         steps, sources = steps_to_decay(neuron.decay), [atom for monomial in drive for atom in monomial]
-        if len(sources) == 1 and sources[0].op == "integrated":
+        if len(sources) == 1 and sources[0].op is INTEGRATED:
             synapse, kind = self.integrators[sources[0].inputs[0]], nir.CubaLIF if fires else nir.CubaLI
             fields |= {"tau_mem": steps * self.dt, "r": steps.ravel() * coefficient(drive, sources[0])}
             fields |= {"w_in": steps_to_decay(synapse.decay), "v_leak": steps.ravel() * coefficient(drive)}

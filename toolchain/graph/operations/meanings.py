@@ -1,72 +1,48 @@
 """What each stateless operation computes. Values lie along the last axis; any axis before it is time."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ndtc.graph.ir import Node
+from ndtc.graph.ir import Evaluator, Node
 
 Array = np.ndarray
-Evaluator = Callable[..., Array]
 ONE = np.float32(1)
 PATCH_VALUES = 100_000  # a convolution gathers about this many inputs at a time
 
 
-def _erf(x: Array) -> Array:
-    from scipy.special import erf
+def erf(x: Array) -> Array:
+    from scipy import special
 
-    return erf(x)
+    return special.erf(x)
 
 
-def _to_int(x: Array, low: int, high: int) -> Array:
+def to_int(x: Array, low: int, high: int) -> Array:
     """The one rounding from float to integer: to nearest, ties to even. NaN becomes zero."""
     return np.rint(np.minimum(np.maximum(np.where(x == x, x, 0), low), high)).astype(np.int32)
 
 
-def _requantize(x: Array, shift: int, low: int, high: int) -> Array:
+def requantize(x: Array, shift: int, low: int, high: int) -> Array:
     return np.minimum(np.maximum(x >> shift, low), high)
 
 
-def _maximum(a: Array, b: Array) -> Array:
+def maximum(a: Array, b: Array) -> Array:
     """A comparison and a choice, as in C, which fixes what NaN and -0.0 do."""
     return np.where(a > b, a, b)
 
 
-def _minimum(a: Array, b: Array) -> Array:
+def minimum(a: Array, b: Array) -> Array:
     return np.where(a < b, a, b)
 
 
-ELEMENTWISE: dict[str, Evaluator] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": np.divide,
-    "maximum": _maximum,
-    "minimum": _minimum,
-    "gt": lambda a, b: (a > b).astype(np.float32),
-    "ge": lambda a, b: (a >= b).astype(np.float32),
-    "eq": lambda a, b: (a == b).astype(np.float32),
-    "select": np.where,
-    "neg": np.negative,
-    "abs": np.abs,
-    "sqrt": np.sqrt,
-    # Float graphs only: quantizing spells these out in the other operations.
-    "floor": np.floor,
-    "round": np.rint,
-    "exp": np.exp,
-    "log": np.log,
-    "sigmoid": lambda x: ONE / (ONE + np.exp(-x)),
-    "tanh": np.tanh,
-    "erf": _erf,
-    # Quantized graphs only.
-    "to_int": _to_int,
-    "to_float": lambda x: x.astype(np.float32),
-    "requantize": _requantize,
-    "mul_high": lambda a, b: ((a.astype(np.int64) * b + 2**31) >> 32).astype(np.int32),
-    "lookup": lambda index, table, first: table[index - first],
-}
+def sigmoid(x: Array) -> Array:
+    return ONE / (ONE + np.exp(-x))
+
+
+def mul_high(a: Array, b: Array) -> Array:
+    return ((a.astype(np.int64) * b + 2**31) >> 32).astype(np.int32)
 
 
 def conv_output_shape(attrs: Mapping[str, Any]) -> tuple[int, int, int]:
@@ -124,7 +100,11 @@ def _product(node: Node, weight: Array, bias: Array) -> Evaluator:
     return in_input_order
 
 
-def _conv(node: Node) -> Evaluator:
+def linear(node: Node) -> Evaluator:
+    return _product(node, node["weight"], node["bias"])
+
+
+def conv(node: Node) -> Evaluator:
     patches = conv_patches(node.attrs)
     weights = node["weight"].reshape(len(patches), -1, patches.shape[2])
     products = [
@@ -136,46 +116,34 @@ def _conv(node: Node) -> Evaluator:
         maps = [product(padded[:, patch]) for product, patch in zip(products, patches, strict=True)]
         return np.concatenate(maps, axis=2).transpose(0, 2, 1).reshape(len(x), -1)
 
-    def conv(x: Array) -> Array:
+    def convolved(x: Array) -> Array:
         rows, most = x.reshape(-1, x.shape[-1]), max(1, PATCH_VALUES // patches.size)
         results = [of_rows(rows[start : start + most]) for start in range(0, len(rows), most)]
         return np.concatenate(results).reshape(*x.shape[:-1], -1)
 
-    return conv
+    return convolved
 
 
-def _reduce(node: Node) -> Evaluator:
-    def reduce(x: Array) -> Array:
+def reduce(node: Node) -> Evaluator:
+    def reduced(x: Array) -> Array:
         terms = x.reshape(*x.shape[:-1], *node["shape"])
         if node["kind"] == "sum":
             total = np.add.accumulate(terms, axis=-2, dtype=x.dtype)[..., -1, :]
         else:
             total = terms[..., 0, :]
             for index in range(1, terms.shape[-2]):
-                total = _maximum(total, terms[..., index, :])
+                total = maximum(total, terms[..., index, :])
         return total.reshape(*x.shape[:-1], node.size)
 
-    return reduce
+    return reduced
 
 
-def _concat(*parts: Array) -> Array:
+def concat(*parts: Array) -> Array:
     steps = max(part.shape[:-1] for part in parts)
     if steps:
         parts = tuple(np.broadcast_to(part, (*steps, part.shape[-1])) for part in parts)
     return np.concatenate(parts, axis=-1)
 
 
-def evaluator(node: Node) -> Evaluator:
-    """The function from the values of a node's inputs to its own."""
-    match node.op:
-        case "linear":
-            return _product(node, node["weight"], node["bias"])
-        case "conv":
-            return _conv(node)
-        case "reduce":
-            return _reduce(node)
-        case "gather":
-            return partial(np.ndarray.take, indices=node["index"].astype(np.intp), axis=-1)
-        case "concat":
-            return _concat
-    return partial(ELEMENTWISE[node.op], **node.attrs) if node.attrs else ELEMENTWISE[node.op]
+def gather(node: Node) -> Evaluator:
+    return partial(np.ndarray.take, indices=node["index"].astype(np.intp), axis=-1)
