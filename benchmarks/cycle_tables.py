@@ -1,20 +1,15 @@
 """The tables of emulated cycles."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-import decoders
 import numpy as np
-from measuring import PEERS, measure_ours, measure_peers, peer_graph
+from measuring import measure_ours, measure_peers, network_graph
 from tables import table, times
-from torch import nn
 from workloads import CMSIS_NN, exported, workload
 
-import ndtc
 from ndtc.metrics import r2
 
-RANDOM_DECODERS = 20
 MAX_LOSS = 0.01
-ONLY_FLOAT32 = 1 - 1e-11  # a tolerance that no integer precision meets
 
 
 def ours(names: Sequence[str]) -> str:
@@ -44,7 +39,7 @@ def peers(names: Sequence[str]) -> str:
     for name in names:
         load = workload(name)
         our_cycles = measure_ours(exported(name), load.inputs).summary.cycles
-        graph = peer_graph(load.network, load.network_inputs)
+        graph = network_graph(load.network, load.network_inputs)
         for peer, result in measure_peers(graph, load.network_inputs).items():
             figures = [result.cycles, times(result.cycles / our_cycles), result.flash, result.ram]
             rows.append([f"`{name}`", peer, f"`{result.built_by}`", *figures, f"{result.agreement:.5f}"])
@@ -86,24 +81,3 @@ def all_active(names: Sequence[str]) -> str:
         )
     head = ["Every input fires", "Worst case", "CMSIS-NN", "Speed-up", "In the worst case"]
     return table(["Workload", *head], rows)
-
-
-def _against_peers(drawn: Iterable[tuple[str, nn.Module, np.ndarray]], **options: float) -> str:
-    rows = []
-    for name, model, inputs in drawn:
-        result = measure_ours(ndtc.export(model, inputs, **options), inputs)
-        others = [peer.cycles for peer in measure_peers(peer_graph(model, inputs), inputs).values()]
-        per_mac = result.dense_cycles_per_mac and f"{result.dense_cycles_per_mac:.2f}"
-        rows.append(
-            [name, result.summary.cycles, *others, times(min(others) / result.summary.cycles), per_mac]
-        )
-    return table(["Decoder", "ndtc", *PEERS, "Against the better", "Dense cycles per MAC"], rows)
-
-
-def random(names: Sequence[str]) -> str:
-    return _against_peers(map(decoders.drawn, range(RANDOM_DECODERS)))
-
-
-def float32(names: Sequence[str]) -> str:
-    perceptrons = range(decoders.KINDS.index("mlp"), RANDOM_DECODERS, len(decoders.KINDS))
-    return _against_peers(map(decoders.drawn, perceptrons), tolerance=ONLY_FLOAT32)

@@ -67,7 +67,7 @@ def seeded(model: nn.Module, seed: int) -> nn.Module:
     random = np.random.default_rng(seed)
     for name, parameter in model.named_parameters():
         # The EGRU's kernels have their inputs first.
-        fan_in = parameter.shape[0 if "kernel" in name else -1]
+        fan_in = len(parameter) if "kernel" in name else parameter[0].numel()
         reach = (3 / fan_in) ** 0.5 if parameter.ndim > 1 else 0.1
         parameter.copy_(torch.from_numpy(random.uniform(-reach, reach, parameter.shape)))
     return model.eval()
@@ -107,17 +107,3 @@ def build(kind: str, inputs: np.ndarray, widths: Sequence[int], outputs: int = 2
         case "egru":
             return set_firing(seeded(EGRUDecoder(channels, None, units, outputs), seed), inputs)
     return set_firing(seeded(Spiking(channels, units, outputs), seed), inputs)
-
-
-def drawn(index: int, steps: int = 1500) -> tuple[str, nn.Module, np.ndarray]:
-    """A decoder of random shape: its name, the model and its input. One in four takes features."""
-    random = np.random.default_rng([7, index])
-    kind, channels = KINDS[index % len(KINDS)], int(random.integers(32, 257))
-    widths = (2 * random.integers(5, 50, 2 if kind == "mlp" else 1) + 1).tolist()
-    outputs, density = int(random.integers(2, 6)), random.uniform(0.05, 0.5)
-    if index % 4 == 3:
-        inputs, source = random.standard_normal((steps, channels)).astype(np.float32), "features"
-    else:
-        inputs, source = spike_counts(steps, channels, density, index), f"{density:.0%} fire"
-    name = f"{kind} {'-'.join(map(str, [channels, *widths, outputs]))}, {source}"
-    return name, build(kind, inputs, widths, outputs, index), inputs

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import onnxruntime
-from measuring import peer_graph
+from measuring import network_graph
 from tables import table, times
 from workloads import exported, workload
 
@@ -46,7 +46,7 @@ def _onnxruntime_step(graph: Graph, inputs: np.ndarray) -> float:
 
 def _row(name: str) -> list[object]:
     load, decoder = workload(name), exported(name)
-    theirs = _onnxruntime_step(peer_graph(load.network, load.network_inputs), load.network_inputs)
+    theirs = _onnxruntime_step(network_graph(load.network, load.network_inputs), load.network_inputs)
     whole = best_seconds(lambda: decoder.run(load.inputs, target="host")) / len(load.inputs)
     rows = list(load.inputs[:STREAMED_STEPS])
     with decoder.stream(target="host") as stream:

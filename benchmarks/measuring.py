@@ -5,29 +5,30 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from msgspec import structs
 from peers import cmsis_dsp, emx
 from peers.building import SETTINGS, link_peer
 from torch import nn
 
 from ndtc.backends.mcu.emulated import EmulatedRunner
-from ndtc.codegen.library import Method
 from ndtc.container import Compiled
 from ndtc.emulator import Machine, read_elf
 from ndtc.frontends.convention import Options
 from ndtc.frontends.pytorch import read_module
 from ndtc.graph import Graph
 from ndtc.graph.interpreter import Interpreter
+from ndtc.machine.board import Board, load_board
+from ndtc.machine.core import Core, load_core
 from ndtc.metrics import r2
 from ndtc.passes import tidy
 from ndtc.passes.fold_affine import fold_affine
 
-PEERS: dict[str, Callable[[Graph], tuple[dict[str, str], list[str]]]] = {
+PEERS: dict[str, Callable[[Graph], tuple[list[str], list[str]]]] = {
     "CMSIS-DSP float32": cmsis_dsp.program,
     "emx-onnx-cgen": emx.program,
 }
 # The peers are dense, so their cycles hardly depend on the input.
-PEER_STEPS = 200
-SMALLEST_DENSE_LAYER = 2000
+PEER_STEPS = 20
 
 
 @dataclass(frozen=True)
@@ -44,42 +45,48 @@ class OurResult:
     summary: Result
     outputs: np.ndarray
     most: int
-    worst_case: int
-    dense_cycles_per_mac: float | None  # of the dearest dense layer that is large enough to judge
+    worst_case: int | None
 
 
-def measure_ours(decoder: Compiled, inputs: np.ndarray) -> OurResult:
-    runner = EmulatedRunner(decoder, "cortex-m4")
-    trace, bound = runner.run(inputs), runner.worst_case()
-    if trace.cycles.max() > bound:
+def core_board(core: str) -> Board:
+    """A core with ample memory and no wait states."""
+    return structs.replace(load_board("cortex-m4"), core=load_core(core))
+
+
+def measure_ours(
+    decoder: Compiled, inputs: np.ndarray, board: Board | str = "cortex-m4", bounded: bool = True
+) -> OurResult:
+    runner = EmulatedRunner(decoder, board)
+    trace, bound = runner.run(inputs), runner.worst_case() if bounded else None
+    if trace.outputs.tobytes() != Interpreter(decoder.quantized).run(inputs).tobytes():
+        raise AssertionError(f"the outputs on {runner.board.core.name} are not the reference's")
+    if bound and trace.cycles.max() > bound:
         raise AssertionError(f"a step took {trace.cycles.max()} cycles, above the worst case of {bound}")
     agreement = r2(Interpreter(decoder.source).run(inputs), trace.outputs)
-    macs = {node.layer: node["weight"].size for node in decoder.quantized.nodes if node.op == "linear"}
-    dense = [
-        trace.stage_cycles[stage.function] / len(inputs) / macs[stage.layer]
-        for stage in runner.library.stages
-        if stage.method is Method.DENSE and macs.get(stage.layer, 0) >= SMALLEST_DENSE_LAYER
-    ]
     summary = Result(trace.cycles.mean(), runner.image.flash, runner.image.ram, agreement)
-    return OurResult(summary, trace.outputs, int(trace.cycles.max()), bound, max(dense, default=None))
+    return OurResult(summary, trace.outputs, int(trace.cycles.max()), bound)
 
 
-def peer_graph(network: nn.Module, inputs: np.ndarray) -> Graph:
+def peer_graph(graph: Graph) -> Graph:
     """The float network with its batch norms and scales folded, as anyone would hand it to a compiler."""
-    graph = read_module(network, Options(), {}, inputs[:PEER_STEPS]).graph
     return tidy(fold_affine(tidy(replace(graph, activations=()))))
 
 
-def measure_peers(graph: Graph, inputs: np.ndarray) -> dict[str, Result]:
+def network_graph(network: nn.Module, inputs: np.ndarray) -> Graph:
+    return peer_graph(read_module(network, Options(), {}, inputs[:200]).graph)
+
+
+def measure_peers(graph: Graph, inputs: np.ndarray, board: Board | str = "cortex-m4") -> dict[str, Result]:
     """Each peer at the compiler setting that makes it fastest."""
     inputs = inputs[:PEER_STEPS].astype(np.float32)
     expected = Interpreter(graph).run(inputs)
-    results = {}
+    core, results = load_board(board).core, {}
     for name, program in PEERS.items():
         sources, flags = program(graph)
         tried = [
             replace(
-                _run_peer(link_peer(sources, setting, flags), inputs, expected), built_by=" ".join(setting)
+                _run_peer(link_peer(sources, core, setting, flags), core, inputs, expected),
+                built_by=" ".join(setting),
             )
             for setting in SETTINGS
         ]
@@ -89,9 +96,9 @@ def measure_peers(graph: Graph, inputs: np.ndarray) -> dict[str, Result]:
     return results
 
 
-def _run_peer(elf: Path, inputs: np.ndarray, expected: np.ndarray) -> Result:
+def _run_peer(elf: Path, core: Core, inputs: np.ndarray, expected: np.ndarray) -> Result:
     program = read_elf(elf)
-    machine = Machine(program)
+    machine = Machine(program, core)
     source, sink = machine.allocate(inputs.nbytes), machine.allocate(expected.nbytes)
     machine.write(source, inputs.tobytes())
     arguments = [0, source, sink] + np.arange(len(inputs))[:, None] * [

@@ -11,6 +11,7 @@ import host_speed
 import interfaces
 import sweeps
 import torch
+import unseen
 from workloads import NAMES, ROOT
 
 from ndtc.support.errors import NdtcError
@@ -23,8 +24,7 @@ TABLES: dict[str, Callable[[Sequence[str]], str]] = {
     "size": cycle_tables.size,
     "max-loss": cycle_tables.max_loss,
     "all-active": cycle_tables.all_active,
-    "random": cycle_tables.random,
-    "float32": cycle_tables.float32,
+    "unseen": lambda _: unseen.summary(),
     "host": host_speed.host,
     "commands": interfaces.commands,
     "calls": interfaces.calls,

@@ -7,7 +7,7 @@ import decoders
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
-from measuring import PEERS, measure_ours, measure_peers, peer_graph
+from measuring import PEERS, measure_ours, measure_peers, network_graph
 from tables import table
 
 import ndtc
@@ -25,7 +25,7 @@ def density(plot: Path) -> str:
     inputs = [decoders.spike_counts(STEPS, CHANNELS, each) for each in DENSITIES]
     model = decoders.build("mlp", inputs[0], [64])
     once = ndtc.export(model, decoders.spike_counts(STEPS, CHANNELS, SPARSE))
-    others = measure_peers(peer_graph(model, inputs[-1]), inputs[-1])
+    others = measure_peers(network_graph(model, inputs[-1]), inputs[-1])
     curves = {
         "ndtc": [measure_ours(ndtc.export(model, counts), counts).summary.cycles for counts in inputs],
         f"ndtc, calibrated at {SPARSE:.0%}": [measure_ours(once, counts).summary.cycles for counts in inputs],
@@ -42,7 +42,7 @@ def width(plot: Path) -> str:
         label: [measure_ours(ndtc.export(model, inputs), inputs).summary.cycles for model in models]
         for label, inputs in [("ndtc, features", features), (f"ndtc, {SPARSE:.0%} fire", counts)]
     }
-    others = [measure_peers(peer_graph(model, features), features) for model in models]
+    others = [measure_peers(network_graph(model, features), features) for model in models]
     curves |= {name: [each[name].cycles for each in others] for name in PEERS}
     return _report(plot, "Hidden units", WIDTHS, curves, "log")
 

@@ -3,7 +3,11 @@ from collections.abc import Iterable, Sequence
 
 def table(head: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> str:
     rule = ["---"] * text_columns + ["--:"] * (len(head) - text_columns)
-    return "\n".join(f"| {' | '.join(map(_cell, row))} |" for row in [head, rule, *rows])
+    return "\n".join(map(row, [head, rule, *rows]))
+
+
+def row(cells: Sequence[object]) -> str:
+    return f"| {' | '.join(map(_cell, cells))} |"
 
 
 def _cell(value: object) -> str:

@@ -1,18 +1,16 @@
 """Builds a peer's C with newlib, by each compiler setting that has been seen to win."""
 
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
 from ndtc.build.compiler import lay_out, run_tool, zig
-from ndtc.machine.core import load_core
+from ndtc.machine.core import Core
 from ndtc.support.cache import cached
 from ndtc.support.errors import NdtcError
 
 GCC = "arm-none-eabi-gcc"
-M4 = load_core("cortex-m4").compiler
-CORE = ("-mthumb", *M4.flags)
 # A fused multiply-add takes three cycles, and a multiplication and an addition kept apart take two.
 SETTINGS = (
     ("clang", "-O3 -ffast-math"),
@@ -30,23 +28,35 @@ def _newlib_headers() -> str:
     return str(Path(run_tool([GCC, "-print-file-name=libm.a"], Path.cwd()).strip()).parents[1] / "include")
 
 
-def link_peer(sources: Mapping[str, str], setting: tuple[str, str], flags: Sequence[str] = ()) -> Path:
-    """The ELF file of `step.c`, which defines `decoder_step`, and the other `.c` files among `sources`."""
-    compiler, level = setting
+@cache
+def _gcc_version() -> str:
+    return run_tool([GCC, "--version"], Path.cwd())
+
+
+def _compiled(text: str, command: Sequence[str]) -> Path:
+    def build(folder: Path) -> Path:
+        lay_out(folder, {"unit.c": text})
+        run_tool([*command, "-c", "unit.c"], folder)
+        return folder / "unit.o"
+
+    return cached([_gcc_version(), *command, text], ".o", build)
+
+
+def link_peer(sources: Sequence[str], core: Core, setting: tuple[str, str], flags: Sequence[str]) -> Path:
+    """The ELF file of these C texts, of which one defines `decoder_step`."""
+    (compiler, level), target = setting, ("-mthumb", *core.compiler.flags)
     headers = ["-nostdinc", "-isystem", str(zig().parent / "lib" / "include"), "-isystem", _newlib_headers()]
-    clang = [str(zig()), "clang", f"--target={M4.clang_target}", "-fno-unwind-tables", *headers]
-    command = [*(clang if compiler == "clang" else [GCC]), *CORE, *level.split(), *flags, "-w", "-c"]
-    command += ["-ffunction-sections", "-fdata-sections", *(name for name in sources if name.endswith(".c"))]
+    clang = [str(zig()), "clang", f"--target={core.compiler.clang_target}", "-fno-unwind-tables", *headers]
+    command = [*(clang if compiler == "clang" else [GCC]), *target, *level.split(), *flags, "-w"]
+    objects = [str(_compiled(text, [*command, "-ffunction-sections", "-fdata-sections"])) for text in sources]
 
     def build(folder: Path) -> Path:
-        lay_out(folder, sources)
-        run_tool(command, folder)
         linking = [
             "-nostartfiles",
             "--specs=nano.specs",
             "-Wl,--gc-sections,-edecoder_step,-Tdata=0x20000000",
         ]
-        run_tool([GCC, *CORE, *linking, *sorted(folder.glob("*.o")), "-lm", "-o", "peer.elf"], folder)
+        run_tool([GCC, *target, *linking, *objects, "-lm", "-o", "peer.elf"], folder)
         return folder / "peer.elf"
 
-    return cached([run_tool([GCC, "--version"], Path.cwd()), *command, *sources.values()], ".elf", build)
+    return cached(objects, ".elf", build)

@@ -4,12 +4,14 @@ import sys
 import tarfile
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
 
 from ndtc.build.compiler import run_tool
 from ndtc.graph import Graph, Node
+from ndtc.graph.operations import conv_patches
 from ndtc.support.cache import cache_folder
 
 VERSION = "1.10.3"
@@ -26,6 +28,7 @@ EXPRESSIONS = {
     "ge": "({} >= {} ? 1.0f : 0.0f)",
     "select": "({} != 0.0f ? {} : {})",
     "neg": "(-{})",
+    "exp": "expf({})",
     "sqrt": "sqrtf({})",
     "sigmoid": "(1.0f / (1.0f + expf(-{})))",
     "tanh": "tanhf({})",
@@ -47,17 +50,21 @@ def _package() -> Path:
     return package
 
 
-def program(graph: Graph) -> tuple[dict[str, str], list[str]]:
+def program(graph: Graph) -> tuple[list[str], list[str]]:
     """Sources and compiler flags."""
     package = _package()
     # The second definition spares the library CMSIS-Core, of which this kernel uses nothing.
     flags = ["-DARM_MATH_LOOPUNROLL", "-D__GNUC_PYTHON__"]
     flags += [f"-I{package / folder}" for folder in ("Include", "PrivateInclude")]
-    return {"step.c": _Glue(graph).text(), "kernel.c": (package / KERNEL).read_text()}, flags
+    return [_Glue(graph).text(), (package / KERNEL).read_text()], flags
 
 
 def _floats(values: np.ndarray) -> str:
     return ", ".join(f"{value.hex()}f" for value in values.ravel().tolist())
+
+
+def _loop(index: str, size: int, body: str) -> str:
+    return f"for (int {index} = 0; {index} < {size}; {index}++) {{ {body} }}"
 
 
 @dataclass
@@ -88,7 +95,15 @@ class _Glue:
         self.locals: list[str] = []
         self.steps: list[_Loop | str] = []
         self.values: dict[Node, _Value] = {}
+        # A product of two activations is a loop of dot products, which reads its operands where they lie.
+        sums = (node for node in graph.nodes if node.op == "reduce" and node["kind"] == "sum")
+        self.unstored = {x for node in sums for x in node.inputs if x.op == "mul" and graph.only_user(x)}
+        self.unstored |= {
+            x for n in self.unstored for x in n.inputs if x.op == "gather" and graph.only_user(x)
+        }
         for number, node in enumerate(graph.nodes):
+            if node in self.unstored:
+                continue
             self.values[node] = self._compute(node, f"v{number}")
             self.values[node].single = node.size == 1 or self.values[node].single
         self._assign(_Value("output"), graph.output.size, "{}", self.values[graph.output])
@@ -97,10 +112,8 @@ class _Glue:
 
     def text(self) -> str:
         body = [
-            step
-            if isinstance(step, str)
-            else f"for (int i = 0; i < {step.size}; i++) {{ {' '.join(step.lines)} }}"
-            for step in self.steps
+            each if isinstance(each, str) else _loop("i", each.size, " ".join(each.lines))
+            for each in self.steps
         ]
         head = "void decoder_step(void *unused, const float *restrict input, float *restrict output) {"
         return "\n".join(['#include "arm_math.h"', *self.globals, head, *self.locals, *body, "}\n"])
@@ -110,6 +123,8 @@ class _Glue:
         return _Value(name)
 
     def _compute(self, node: Node, name: str) -> _Value:
+        if node.op == "reduce":
+            return self._reduce(node, name)
         inputs = [self.values[source] for source in node.inputs]
         if node.op == "input":
             return _Value("input")
@@ -125,12 +140,62 @@ class _Glue:
         self.locals.append(f"float {name}[{node.size}];")
         if node.op == "linear":
             return self._linear(node, name, inputs[0])
-        if node.op == "reduce" and node["kind"] == "sum" and node.size == 1:
-            terms = [f"{inputs[0].array}[{inputs[0].start + i}]" for i in range(node.inputs[0].size)]
-            self.steps.append(f"{name}[0] = {' + '.join(terms)};")
+        if node.op == "conv":
+            self._conv(node, name, inputs[0])
+        elif node.op == "gather":
+            order = self._places(f"{name}_order", node["index"] * (not inputs[0].single) + inputs[0].start)
+            self.steps.append(_loop("i", node.size, f"{name}[i] = {inputs[0].array}[{order}[i]];"))
+        elif node.op == "concat":
+            starts = accumulate((part.size for part in node.inputs), initial=0)
+            for part, value, start in zip(node.inputs, inputs, starts, strict=False):
+                self.steps.append(_loop("i", part.size, f"{name}[i + {start}] = {value};"))
         else:
             self._assign(_Value(name), node.size, EXPRESSIONS[node.op], *inputs)
         return _Value(name)
+
+    def _places(self, name: str, places: np.ndarray) -> str:
+        self.globals.append(
+            f"static const int {name}[] = {{{', '.join(map(str, places.ravel().tolist()))}}};"
+        )
+        return name
+
+    def _reduce(self, node: Node, name: str) -> _Value:
+        (x,), length, factors = node.inputs, node["shape"][1], []
+        for number, operand in enumerate(x.inputs if x in self.unstored else [x]):
+            picks = operand in self.unstored
+            value = self.values[operand.inputs[0] if picks else operand]
+            index = (operand["index"] if picks else np.arange(x.size)) * (not value.single) + value.start
+            places = index.reshape(node["shape"]).transpose(0, 2, 1).reshape(-1, length)
+            steps, table = set(np.diff(places).ravel().tolist()), f"{name}_{number}"
+            if len(steps) == 1:
+                factors.append(f"{value.array}[{self._places(table, places[:, 0])}[i] + k * {steps.pop()}]")
+            else:
+                factors.append(f"{value.array}[{self._places(table, places)}[i * {length} + k]]")
+        term, is_sum = " * ".join(factors), node["kind"] == "sum"
+        combined = f"total + {term}" if is_sum else EXPRESSIONS["maximum"].format("total", term)
+        each = f"float total = {0 if is_sum else -3e38}; {_loop('k', length, f'total = {combined};')}"
+        self.locals.append(f"float {name}[{node.size}];")
+        self.steps.append(_loop("i", node.size, f"{each} {name}[i] = total;"))
+        return _Value(name)
+
+    def _conv(self, node: Node, name: str, x: _Value) -> None:
+        """The matrix kernel on the patch under each pixel."""
+        patches, size = conv_patches(node.attrs), node.inputs[0].size
+        (groups, pixels, taps), rows = patches.shape, len(node["weight"]) // len(patches)
+        weight, bias = (self._constant(f"{name}_{part}", node[part]).array for part in ("weight", "bias"))
+        source = f"({x.array} + {x.start})"
+        if patches.max() == size:
+            self.locals.append(f"float {(source := f'{name}_padded')}[{size + 1}];")
+            self.steps += [_loop("i", size, f"{source}[i] = {x};"), f"{source}[{size}] = 0;"]
+        place = f"{self._places(f'{name}_patches', patches)}[(g * {pixels} + p) * {taps} + i]"
+        pixel = [
+            f"float patch[{taps}], sums[{rows}];",
+            f"arm_matrix_instance_f32 matrix = {{{rows}, {taps}, (float *){weight} + g * {rows * taps}}};",
+            _loop("i", taps, f"patch[i] = {source}[{place}];"),
+            "arm_mat_vec_mult_f32(&matrix, patch, sums);",
+            _loop("i", rows, f"{name}[(g * {rows} + i) * {pixels} + p] = sums[i] + {bias}[g * {rows} + i];"),
+        ]
+        self.steps.append(_loop("g", groups, _loop("p", pixels, " ".join(pixel))))
 
     def _linear(self, node: Node, name: str, x: _Value) -> _Value:
         rows, columns = node["weight"].shape

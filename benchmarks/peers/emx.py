@@ -18,7 +18,7 @@ OPTIONS = (
 )
 
 
-def program(graph: Graph) -> tuple[dict[str, str], list[str]]:
+def program(graph: Graph) -> tuple[list[str], list[str]]:
     """Sources and compiler flags."""
     model = onnx_bytes(graph)
 
@@ -42,4 +42,4 @@ def program(graph: Graph) -> tuple[dict[str, str], list[str]]:
         f"    model((void *)input{before}, (void *)output{after});\n"
         "    now = !now;\n}\n"
     )
-    return {"step.c": step}, []
+    return [step], []
