@@ -17,7 +17,7 @@ from ndtc.models.training import EGRURecipe, SSCDLRecipe, choose_recipe, fit
 from ndtc.models.training.recipes import Recipe
 from ndtc.models.training.sscdl import PAPER_RECIPE
 from ndtc.recordings import Recording, RecordingLike
-from ndtc.recordings.fitting import holds_rates
+from ndtc.recordings.decoder_form import holds_rates
 from ndtc.support.errors import NdtcError
 from ndtc.support.files import PathLike
 from ndtc.support.output_folder import OutputFolder, write_folder

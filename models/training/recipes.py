@@ -13,7 +13,7 @@ from ndtc.models.training.consistency import Trained, repeatable
 from ndtc.models.training.egru import EGRURecipe
 from ndtc.models.training.sscdl import PAPER_RECIPE, SSCDLRecipe
 from ndtc.recordings import Recording, RecordingLike, load_recording
-from ndtc.recordings.fitting import holds_rates
+from ndtc.recordings.decoder_form import holds_rates
 from ndtc.support.errors import NdtcError
 from ndtc.support.files import PathLike, check_outputs, named_files, protecting
 from ndtc.support.progress import progress

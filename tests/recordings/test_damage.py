@@ -98,7 +98,7 @@ def test_a_heap_on_which_the_library_never_returns(tmp_path, monkeypatch):
     data = bytearray(path.read_bytes())
     data[data.index(b"GCOL") + 24] = 200
     path.write_bytes(data)
-    monkeypatch.setattr("ndtc.recordings.loading.LEAST_SECONDS", 0.2)
+    monkeypatch.setattr("ndtc.recordings.sources.LEAST_SECONDS", 0.2)
     with pytest.raises(NdtcError, match="damaged"):
         load_recording(path)
 

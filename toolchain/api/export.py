@@ -26,8 +26,8 @@ from ndtc.passes.units import ModelUnits
 from ndtc.quantize import quantize
 from ndtc.recordings import Recording, RecordingLike, load_recording
 from ndtc.recordings.classes import Classes, find_classes
-from ndtc.recordings.fitting import holds_rates
-from ndtc.recordings.loading import check_recording
+from ndtc.recordings.decoder_form import holds_rates
+from ndtc.recordings.sources import check_recording
 from ndtc.support.errors import NdtcError
 from ndtc.support.files import PathLike
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 def command(decoder: str, data: str, output: Path, target: str, **options: Unpack[Options]) -> None:
     """Run a decoder on a recording."""
     import ndtc
-    from ndtc.recordings.saving import save_outputs
+    from ndtc.recordings.outputs import save_outputs
     from ndtc.support.files import replacing
 
     with replacing(output) as draft, draft.open("wb") as file:

@@ -17,7 +17,7 @@ from ndtc.cli._outputs import OUTPUT
 def command(decoder: str, data: str, output: Path | None, as_json: bool) -> None:
     """Predict a LIF decoder on SpiNNaker2's stock models."""
     import ndtc
-    from ndtc.recordings.saving import save_outputs
+    from ndtc.recordings.outputs import save_outputs
     from ndtc.spinnaker2.stock import predict_stock
     from ndtc.support.files import replacing
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ndtc.graph import Builder, Graph
 from ndtc.passes.chain import chain
 from ndtc.recordings import Recording
-from ndtc.recordings.fitting import holds_rates
+from ndtc.recordings.decoder_form import holds_rates
 from ndtc.support.errors import NdtcError
 
 INPUT_UNITS = ("counts", "hz", "binary")

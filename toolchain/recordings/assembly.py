@@ -10,7 +10,7 @@ from ndtc.recordings.behaviours import (
     may_be_velocity,
     with_axes_joined,
 )
-from ndtc.recordings.binning import Grid, bin_spikes, close_gaps, covered, resample, spike_grid, whole_ratio
+from ndtc.recordings.bins import Grid, bin_spikes, close_gaps, covered, resample, spike_grid, whole_ratio
 from ndtc.recordings.clocks import unit_of_spikes
 from ndtc.recordings.contents import Contents, Signal
 from ndtc.recordings.recording import Recording, Trials, as_labels, as_numbers, checked_bin_width

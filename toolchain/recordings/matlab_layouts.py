@@ -5,7 +5,7 @@ from functools import cache, partial
 import numpy as np
 
 from ndtc.recordings.behaviours import in_axis_order
-from ndtc.recordings.binning import Grid, bin_spikes
+from ndtc.recordings.bins import Grid, bin_spikes
 from ndtc.recordings.clocks import period_in_seconds, set_bins
 from ndtc.recordings.contents import Contents, Signal
 from ndtc.recordings.recording import Trials, as_numbers, checked_bin_width

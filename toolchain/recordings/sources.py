@@ -12,7 +12,7 @@ import numpy as np
 
 from ndtc.recordings.assembly import assemble
 from ndtc.recordings.contents import Contents
-from ndtc.recordings.fitting import fit
+from ndtc.recordings.decoder_form import fit
 from ndtc.recordings.recording import Recording, as_numbers, checked_bin_width
 from ndtc.recordings.variables import Variable, Variables, read_variables
 from ndtc.support.archives import Archive, read_npy

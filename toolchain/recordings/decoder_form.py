@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ndtc.recordings.binning import whole_ratio
+from ndtc.recordings.bins import whole_ratio
 from ndtc.recordings.channels import match_channels
 from ndtc.recordings.recording import Recording
 from ndtc.support.errors import NdtcError
