@@ -47,6 +47,8 @@ class Operation(str):
     c: str = ""  # one element in C, with {} for each operand
     c_int: str = ""  # the same for integer operands, if it differs
     float_only: bool = False  # firmware does not have it, so quantizing spells it out
+    # How, for one with no routine of its own: in other operations, given `Builder.apply` and the operands.
+    formula: Callable[..., Node] | None = None
     onnx: str = ""  # the ONNX operator that does the same
     noun: str = "values"  # what the C calls its result
     role: str = "constant"  # and a constant that it reads

@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from ndtc.graph import Builder, Node
+from ndtc.graph import Builder, Node, ops
 from ndtc.quantize.curves import CURVES, fit_pieces
 
 PIECES = 256
@@ -105,11 +105,11 @@ def _floor(b: Builder, x: Node) -> Node:
 
 
 PRECISE: dict[str, Callable[[Builder, Node], Node]] = {
-    "exp": _exp,
-    "sigmoid": _sigmoid,
-    "tanh": _tanh,
-    "erf": _erf,
-    "log": _log,
-    "round": _round,
-    "floor": _floor,
+    ops.EXP: _exp,
+    ops.SIGMOID: _sigmoid,
+    ops.TANH: _tanh,
+    ops.ERF: _erf,
+    ops.LOG: _log,
+    ops.ROUND: _round,
+    ops.FLOOR: _floor,
 }

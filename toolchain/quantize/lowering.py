@@ -7,7 +7,7 @@ from functools import reduce
 
 import numpy as np
 
-from ndtc.graph import Builder, Graph, Node, ops
+from ndtc.graph import Builder, Graph, Node, Operation, ops
 from ndtc.graph.bounds import Bounds, Interval, bounds
 from ndtc.passes.compute_before_storing import compute_before_storing
 from ndtc.passes.fold_offsets import fold_offsets
@@ -93,13 +93,21 @@ class Lowering:
         b, operands = self.b, [self._float(source) for source in node.inputs]
         if node.op is ops.WINDOW_SUM:
             return reduce(b.add, (b.delayed(operands[0], lag) for lag in reversed(range(node["steps"]))))
-        if node.op in CURVES and self.plan.arithmetic is not Arithmetic.PRECISE:
-            return float_functions.from_table(b, node.op, operands[0])
-        if node.op in float_functions.PRECISE:
-            return float_functions.PRECISE[node.op](b, operands[0])
+        if node.op.float_only:
+            return self._spelled(node.op, *operands)
         if node.op is ops.STATE:
             return b.state(np.nan_to_num(node["initial"]))
         return b.node(node.op, operands, node.size, "float32", **node.attrs)
+
+    def _spelled(self, op: Operation, *operands: Node) -> Node:
+        """An element-wise operation on floats, in those that firmware has."""
+        if op.formula:
+            return op.formula(self._spelled, *operands)
+        if op in CURVES and self.plan.arithmetic is not Arithmetic.PRECISE:
+            return float_functions.from_table(self.b, op, *operands)
+        if op in float_functions.PRECISE:
+            return float_functions.PRECISE[op](self.b, *operands)
+        return self.b.apply(op, *operands)
 
     def _in_integers(self, node: Node) -> Fixed:
         b, fixed = self.b, self.fixed
