@@ -23,7 +23,7 @@ def float_graph():
     b.update(memory, h)
     positive = b.add(b.apply("abs", h), 0.5)
     geometry = dict(GEOMETRY)
-    parts = [b.apply(op, positive) for op in ("neg", "sqrt", "exp", "log", "sigmoid", "erf")]
+    parts = [b.apply(op, positive) for op in ("neg", "sqrt", "exp", "log", "sigmoid", "erf", "asinh")]
     parts += [b.apply(op, b.div(x, 4)) for op in ("floor", "round")]
     parts += [b.apply(op, x, 1) for op in ("gt", "ge", "eq", "minimum", "maximum", "sub")]
     parts += [

@@ -64,6 +64,7 @@ GROUPS = {
             x.erf(),
             (x * 40).sin(),
             x.cos(),
+            x.asinh(),
             x.square(),
         ),
         *(torch.add(x, x.flip(1), alpha=2), torch.lerp(x, x * x, 0.3), torch.addcmul(x, x, x, value=2)),

@@ -147,6 +147,7 @@ ARITHMETIC: dict[str, Operator] = {
     "Erf": lambda call: apply("erf", call.x),
     "Sin": _elementwise(np.sin, layers.sin),
     "Cos": _elementwise(np.cos, layers.cos),
+    "Asinh": _elementwise(np.arcsinh, "asinh"),
     "Floor": _elementwise(np.floor, "floor"),
     "Ceil": _elementwise(np.ceil, layers.ceil),
     "Round": _elementwise(np.rint, "round"),

@@ -287,6 +287,7 @@ LOWERINGS: dict[str, Lowering] = {
     "pow": _pow,
     "round": _round,
     "sgn": layers.sign,
+    "asinh": partial(apply, "asinh"),
     "expm1": lambda x: layers.tanh(x * 0.5) * (apply("exp", x) + 1),
     "exp2": partial(_pow, 2.0),
     "log2": lambda x: apply("log", x) / np.log(2),

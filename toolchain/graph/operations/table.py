@@ -39,6 +39,14 @@ def _choice_bounds(node: Node, known: Bounds) -> Interval:
     return hull(*taken, *known[otherwise])
 
 
+def _asinh(f: Callable[..., Node], x: Node) -> Node:
+    size, square = f(ABS, x), f(MUL, x, x)
+    root = f(SELECT, f(GT, size, 4096), size, f(SQRT, f(ADD, square, 1)))  # the square may overflow
+    far = f(LOG, f(ADD, size, root))
+    near = f(MUL, x, f(SUB, 1, f(MUL, square, 1 / 6)))  # where the logarithm would lose digits
+    return f(SELECT, f(GT, 1 / 16, size), near, f(SELECT, f(GT, x, 0), far, f(NEG, far)))
+
+
 def _each(function: Callable[..., np.ndarray]) -> Callable[[Node], Callable[..., np.ndarray]]:
     """The meaning of an element-wise operation, whose function takes the attributes by name."""
     return lambda node: partial(function, **node.attrs) if node.attrs else function
@@ -152,6 +160,8 @@ LOG = _function("log", _each(np.log), onnx="Log")
 SIGMOID = _function("sigmoid", _each(meanings.sigmoid), onnx="Sigmoid", saturates=True, gentle=True)
 TANH = _function("tanh", _each(np.tanh), onnx="Tanh", saturates=True, gentle=True)
 ERF = _function("erf", _each(meanings.erf), onnx="Erf", saturates=True)
+
+ASINH = _function("asinh", _each(np.arcsinh), formula=_asinh, onnx="Asinh")
 
 # Only quantizing makes these.
 TO_INT = _elementwise(
