@@ -41,7 +41,7 @@ static void refuse(uint8_t why, uint32_t sequence)
     ndtc_frame_send(CONTENT(refusal), HEADER_BYTES);
 }
 
-static void introduce(void)
+static void introduce(uint32_t clock_hz)
 {
     static const uint8_t digest[32] = SERVED_DIGEST;
     struct {
@@ -53,7 +53,7 @@ static void introduce(void)
     greeting.header.sequence = request.header.sequence;
     greeting.version = PROTOCOL_VERSION;
     greeting.core = SERVED_CORE;
-    greeting.clock_hz = SERVED_CLOCK_HZ;
+    greeting.clock_hz = clock_hz;
     for (size_t i = 0; i < sizeof digest; i++)
         greeting.digest[i] = digest[i];
     ndtc_frame_send(CONTENT(greeting), sizeof greeting - offsetof(header, kind));
@@ -91,12 +91,12 @@ static void step(const SERVED_INPUT *bin)
     answer.cycles = (end - start) - (start - before); /* less what reading the counter takes */
 }
 
-static void respond(size_t payload_bytes)
+static void respond(size_t payload_bytes, uint32_t clock_hz)
 {
     const uint8_t kind = request.header.kind;
     const uint32_t sequence = request.header.sequence;
     if (kind == HELLO) {
-        introduce();
+        introduce(clock_hz);
         return;
     }
     if (kind == RESET) {
@@ -122,13 +122,13 @@ static void respond(size_t payload_bytes)
     ndtc_frame_send(CONTENT(answer), answer_bytes);
 }
 
-void ndtc_serve(uint8_t byte)
+void ndtc_serve(uint8_t byte, uint32_t clock_hz)
 {
     const size_t capacity = HEADER_BYTES + sizeof request.bin + NDTC_CHECKSUM_BYTES;
     size_t size = 0;
     ndtc_frame_status status = ndtc_frame_read(&reader, byte, CONTENT(request), capacity, &size);
     if (status == NDTC_FRAME_WHOLE && size >= HEADER_BYTES)
-        respond(size - HEADER_BYTES);
+        respond(size - HEADER_BYTES, clock_hz);
     else if (status != NDTC_FRAME_PENDING)
         refuse(DAMAGED, 0);
 }

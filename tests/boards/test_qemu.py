@@ -23,7 +23,7 @@ from ndtc.cli import cli
 from ndtc.machine.board import load_board
 from ndtc.support.errors import NdtcError
 
-BOARDS = ["stm32f405", "microbit", "mps2-an386"]
+BOARDS = ["stm32f405", "microbit", "mps2-an386", "mps2-an505"]
 
 
 def booted(decoder, board):

@@ -19,7 +19,7 @@ MAIN = """
 #include "mcu/server.h"
 void ndtc_send_byte(uint8_t byte) { putchar(byte); }
 uint32_t ndtc_cycle_count(void) { static uint32_t now = -300u, calls; return now += ++calls % 3 ? 5 : 105; }
-int main(void) { for (int c; (c = getchar()) != EOF;) ndtc_serve((uint8_t)c); return 0; }
+int main(void) { for (int c; (c = getchar()) != EOF;) ndtc_serve((uint8_t)c, 16000000); return 0; }
 """
 
 

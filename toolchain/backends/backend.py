@@ -42,7 +42,10 @@ class Measurement:
     worst_case: int | None = None
     estimated_worst_case: int | None = None  # where there is no proof
     memory: dict[str, object] = field(default_factory=dict)
-    joules_per_step: float | None = None
+    memory_timing: bool = False  # whether the cycles count wait states
+    untimed: str = ""  # why the cycles say nothing of time
+    joules_per_step: float | None = None  # while it steps
+    sleep_watts: float | None = None
     energy_source: str | None = None
     on_board: Trace | None = None  # the same steps through a port, where `trace` is the emulator's
 

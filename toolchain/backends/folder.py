@@ -12,7 +12,7 @@ from ndtc.support.files import PathLike
 from ndtc.support.output_folder import OutputFolder, open_folder
 
 # Other commands may have written into the same folder.
-DEPLOYED = ("firmware.", "firmware-", "library/", "chip/", "custom_model/", "stock/")
+DEPLOYED = ("firmware.", "firmware-", "library/", "prebuilt/", "chip/", "custom_model/", "stock/")
 DEFAULT_NAME = "decoder"
 SHARED_PREFIX = "library/ndtc_"
 
@@ -48,7 +48,10 @@ def _libraries(folder: OutputFolder) -> dict[str, list[str]]:
     libraries: dict[str, list[str]] = {}
     for file in sorted(folder.written):
         # hand_left.c is not a file of the library hand.
-        owner = next((name for name in names if re.fullmatch(rf"library/{name}(_\w+)?\.[chS]", file)), None)
+        owned = (
+            name for name in names if re.fullmatch(rf"library/{name}(_\w+)?\.[chS]|prebuilt/{name}\.o", file)
+        )
+        owner = next(owned, None)
         if owner and (folder.root / "library" / f"{owner}.c").is_file():
             libraries.setdefault(owner, []).append(file)
     return libraries

@@ -10,10 +10,9 @@ from pathlib import Path
 from ndtc.build.compiler import run_tool, zig
 from ndtc.build.stack import deepest_stack
 from ndtc.machine.core import Core, load_core
-from ndtc.machine.description import hardware_text
 from ndtc.support.cache import cached
 from ndtc.support.errors import NdtcError
-from ndtc.support.firmware_files import firmware_sources
+from ndtc.support.firmware_files import firmware_sources, render_firmware
 
 FLAGS = (
     *("-mthumb", "-std=c99", "-O2", "-g", "-ffreestanding", "-fomit-frame-pointer"),
@@ -21,6 +20,62 @@ FLAGS = (
     "-fno-jump-tables",  # every branch names its target, which the worst-case analysis needs
 )
 DEFAULT_SYMBOLS = {"ndtc_flash_origin": 0, "ndtc_ram_origin": 0x2000_0000}
+
+
+class Units:
+    """Source files (relative path to text) and the core's runtime, ready to compile."""
+
+    def __init__(
+        self, sources: Mapping[str, str], core: Core, cc: str | None = None, flags: Sequence[str] = ()
+    ) -> None:
+        compiler, identity = _compiler(core, cc)
+        self._command = [*map(str, compiler), *core.compiler.flags, *FLAGS, *flags]
+        runtime = firmware_sources(*core.compiler.runtime)
+        self._files = {**sources, **{f"runtime/{name}": text for name, text in runtime.items()}}
+        self.key = [
+            metadata.version("ziglang"),
+            identity,
+            *self._command,
+            *self._files,
+            *self._files.values(),
+        ]
+
+    def compile(self, folder: Path) -> list[Path]:
+        """The object files, by their paths from `folder`."""
+        for name, text in self._files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(text.encode())
+        # Compilers record their working folder, which they take from PWD where that names it.
+        environment = os.environ | {"PWD": str(folder)}
+
+        def compile_unit(unit: str) -> Path:
+            result = Path(unit).with_suffix(".o")
+            command: list[str | Path] = [*self._command, f"-ffile-prefix-map={folder}=.", "-c", unit]
+            run_tool([*command, "-o", result], folder, environment)
+            return result
+
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            return list(pool.map(compile_unit, [name for name in self._files if name.endswith((".c", ".S"))]))
+
+
+def link(
+    folder: Path, output: str, objects: Sequence[Path], keep: Sequence[str], script: str, *options: str
+) -> Path:
+    """What the symbols in `keep` do not reach is left out."""
+    (folder / "script.ld").write_bytes(script.encode())
+    command = [zig(), "ld.lld", "--gc-sections", *(f"--undefined={name}" for name in keep), *options]
+    run_tool([*command, "-T", "script.ld", *objects, "-o", output], folder)
+    return folder / output
+
+
+def executable(entry: str, symbols: Mapping[str, int]) -> list[str]:
+    """The options of `link` for a whole program."""
+    definitions = (f"--defsym={name}={value}" for name, value in symbols.items())
+    return ["--no-check-sections", "--nmagic", f"--entry={entry}", *definitions]
+
+
+def stack_bytes(folder: Path, objects: Sequence[Path], roots: Sequence[str]) -> int:
+    return -(-deepest_stack([folder / name for name in objects], roots) // 8) * 8
 
 
 def link_program(
@@ -36,48 +91,17 @@ def link_program(
     """The cached ELF file of `sources` (relative path to text), with no libc.
 
     What the symbols in `keep` do not reach is left out; the first is the entry point. The link script,
-    `hardware/cortex-m.ld` by default, is given `symbols` and `ndtc_stack_bytes`, the most that they need.
+    `firmware/mcu/program.ld.j2` by default, is given `symbols` and `ndtc_stack_bytes`, the most they need.
     """
-    core = load_core(core)
-    compiler, identity = _compiler(core, cc)
-    options = [*core.compiler.flags, *FLAGS, *flags]
-    runtime = {f"runtime/{name}": text for name, text in firmware_sources(*core.compiler.runtime).items()}
-    script = script or hardware_text("cortex-m.ld")
-    files = {**sources, **runtime, "program.ld": script}
-    linking = ["--gc-sections", "--no-check-sections", "--nmagic", f"--entry={keep[0]}"]
-    linking += [f"--undefined={name}" for name in keep]
-    linking += [f"--defsym={name}={value}" for name, value in symbols.items()]
+    units = Units(sources, load_core(core), cc, flags)
+    layout = script or render_firmware("mcu/program.ld.j2", blocks=[])
 
     def build(folder: Path) -> Path:
-        for name, text in files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(text.encode())
-        # Compilers record their working folder, which they take from PWD where that names it.
-        environment = os.environ | {"PWD": str(folder)}
+        objects = units.compile(folder)
+        defined = {**symbols, "ndtc_stack_bytes": stack_bytes(folder, objects, keep)}
+        return link(folder, "a.elf", objects, keep, layout, *executable(keep[0], defined))
 
-        def compile_unit(unit: str) -> Path:
-            result = Path(unit).with_suffix(".o")
-            command = [*compiler, *options, f"-ffile-prefix-map={folder}=.", "-c", unit, "-o", result]
-            run_tool(command, folder, environment)
-            return result
-
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            objects = list(pool.map(compile_unit, [name for name in files if name.endswith((".c", ".S"))]))
-        stack = deepest_stack([folder / name for name in objects], keep)
-        reserve = f"--defsym=ndtc_stack_bytes={-(-stack // 8) * 8}"
-        run_tool([zig(), "ld.lld", *linking, reserve, "-T", "program.ld", *objects, "-o", "a.elf"], folder)
-        return folder / "a.elf"
-
-    key = [
-        metadata.version("ziglang"),
-        identity,
-        *map(str, compiler),
-        *options,
-        *linking,
-        *files,
-        *files.values(),
-    ]
-    return cached(key, ".elf", build)
+    return cached([*units.key, layout, *keep, *executable(keep[0], symbols)], ".elf", build)
 
 
 def _compiler(core: Core, cc: str | None) -> tuple[list[str | Path], str]:

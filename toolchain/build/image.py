@@ -1,21 +1,26 @@
 """A board's complete firmware: start-up, the serial server and a decoder."""
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from elftools.elf.elffile import ELFFile
 
-from ndtc.build.cross import link_program
+from ndtc.build.cross import Units, executable, link, stack_bytes
+from ndtc.build.objects import ObjectFile
+from ndtc.build.placement import place
 from ndtc.build.stack import symbols_of
 from ndtc.codegen.library import Library
 from ndtc.machine.board import Board
+from ndtc.support.cache import cached
 from ndtc.support.errors import NdtcError
 from ndtc.support.firmware_files import firmware_sources, render_firmware
 
 STATE_SYMBOL = "ndtc_served_state"
 SERVER_FILES = ("mcu/frames.h", "mcu/frames.c", "mcu/server.h", "mcu/server.c")
 DIGEST_BYTES = 32
+ENTRIES = ("step", "reset", "step_events", "weights_intact", "floats_exact")
 
 
 @dataclass(frozen=True)
@@ -23,15 +28,26 @@ class Image:
     """Sizes are in bytes, and cover the whole firmware."""
 
     elf: Path
+    object_file: Path  # the library and all that it calls, as the ELF was linked from it
     binary: bytes  # what goes into flash, from its origin
-    ram: int  # with the stack
+    variables: int  # with the stack
     stack: int  # the most that it can use
     code: int  # of the flash
-    state: int  # of the RAM
+    state: int  # of the variables
+    placed: dict[str, dict[str, int]]  # for a step's "code" and "weights", how much each memory holds
 
     @property
     def flash(self) -> int:
         return len(self.binary)
+
+    def copied(self, kind: str) -> int:
+        """From flash to a RAM, at start-up."""
+        return sum(size for memory, size in self.placed[kind].items() if memory != "flash")
+
+    @property
+    def ram(self) -> int:
+        """In all of the board's RAMs."""
+        return self.variables + sum(map(self.copied, self.placed))
 
 
 def digest_bytes(digest: str) -> bytes:
@@ -53,26 +69,55 @@ def server_sources(library: Library, board: Board, digest: str) -> dict[str, str
     return sources | {"mcu/served.h": served}
 
 
-def build_image(library: Library, board: Board, digest: str = "", cc: str | None = None) -> Image:
-    """Link the firmware, which names its decoder by the hash `digest`. It is refused if it does not fit."""
+def build_image(
+    library: Library, board: Board, digest: str = "", cc: str | None = None, must_fit: bool = True
+) -> Image:
+    """Link the firmware, which names its decoder by the hash `digest`."""
     sources = server_sources(library, board, digest)
     sources |= {f"mcu/{name}": text for name, text in firmware_sources("mcu/mcu.h", "mcu/startup.c").items()}
-    sources["mcu/main.c"] = render_firmware(
-        "mcu/main.c.j2", uart=board.uart, counts_cycles=board.core.has("cycle_counter")
-    )
-    elf = link_program(
-        sources,
-        board.core,
-        ["ndtc_start", f"{library.name}_step", f"{library.name}_reset", STATE_SYMBOL],
-        symbols={"ndtc_flash_origin": board.flash.origin, "ndtc_ram_origin": board.ram.origin},
-        cc=cc,
-    )
-    image = _measure(elf, board)
-    _check_fit(image, board)
+    sources["mcu/main.c"] = render_firmware("mcu/main.c.j2", board=board, uart=board.uart)
+    units = Units(sources, board.core, cc)
+    recipe = [source.read_bytes() for source in sorted(Path(__file__).parent.glob("*.py"))]
+    scripts = firmware_sources("mcu/program.ld.j2", "mcu/object.ld.j2").values()
+    key = [*units.key, *recipe, *scripts, repr((board.flash, board.rams, library.heat))]
+
+    def build(folder: Path) -> Path:
+        elf = _link(folder, units.compile(folder), library, board)
+        cached(key, ".o", lambda other: Path(shutil.copy(elf.with_suffix(".o"), other)))
+        return elf
+
+    elf = cached(key, ".elf", build)
+    image = _measure(elf, cached(key, ".o", lambda folder: build(folder).with_suffix(".o")), board)
+    if must_fit and (needs := excesses(image, board)):
+        raise NdtcError(
+            f"the decoder does not fit {board.name}: it needs {', and '.join(needs)}; export it with "
+            "--optimize size or --max-loss, make the model smaller, or choose a larger board"
+        )
     return image
 
 
-def _measure(path: Path, board: Board) -> Image:
+def _link(folder: Path, objects: list[Path], library: Library, board: Board) -> Path:
+    """The ELF file, and beside it the decoder's object file, from which it is linked."""
+    step, reset, *_ = entries = [f"{library.name}_{entry}" for entry in ENTRIES]
+    keep = ["ndtc_start", step, reset, STATE_SYMBOL]
+    stack = stack_bytes(folder, objects, keep)
+    everything = (section for name in objects for section in ObjectFile(folder / name).sections)
+    variables = stack + sum(section.room for section in everything if section.is_writable)
+
+    decoder = [name for name in objects if name.parent.name != "mcu"]
+    used = link(folder, "step.o", decoder, [step], render_firmware("mcu/object.ld.j2", blocks=[]), "-r", "-S")
+    blocks = place(ObjectFile(used).sections, library.heat, board, variables)
+    whole = link(folder, "a.o", decoder, entries, render_firmware("mcu/object.ld.j2", blocks=blocks), "-r")
+    ObjectFile(whole).export_only(set(entries))
+
+    rest = [name for name in objects if name.parent.name != "library"]
+    origins = {"ndtc_flash_origin": board.flash.origin, "ndtc_ram_origin": board.ram.origin}
+    options = executable(keep[0], origins | {"ndtc_stack_bytes": stack})
+    script = render_firmware("mcu/program.ld.j2", blocks=blocks)
+    return link(folder, "a.elf", [Path(whole.name), *rest], keep, script, *options)
+
+
+def _measure(path: Path, object_file: Path, board: Board) -> Image:
     binary = bytearray()
     with path.open("rb") as file:
         elf = ELFFile(file)
@@ -81,22 +126,31 @@ def _measure(path: Path, board: Board) -> Image:
                 offset = segment["p_paddr"] - board.flash.origin
                 binary.extend(bytes(offset - len(binary)) + segment.data())
         symbols = {symbol.name: symbol for symbol in symbols_of(elf)}
-        code = next(section["sh_size"] for section in elf.iter_sections() if section.name == ".text")
-    end, stack = symbols["ndtc_bss_end"]["st_value"], symbols["ndtc_stack_bytes"]["st_value"]
-    return Image(path, bytes(binary), end - board.ram.origin, stack, code, symbols[STATE_SYMBOL]["st_size"])
+    sections = ObjectFile(path).sections
+    sizes = {section.name: section.size for section in sections}
+    memories = ("flash", *board.rams)
+    return Image(
+        path,
+        object_file,
+        bytes(binary),
+        variables=symbols["ndtc_bss_end"]["st_value"] - board.ram.origin,
+        stack=symbols["ndtc_stack_bytes"]["st_value"],
+        code=sum(section.size for section in sections if section.is_code),
+        state=symbols[STATE_SYMBOL]["st_size"],
+        placed={
+            kind: {name: size for name in memories if (size := sizes.get(f".{kind}_{name}"))}
+            for kind in ("code", "weights")
+        },
+    )
 
 
-def _check_fit(image: Image, board: Board) -> None:
-    excesses = [
+def excesses(image: Image, board: Board) -> list[str]:
+    """Code and weights move to a RAM only where it has room, so they never overfill one."""
+    return [
         f"{needed:,} bytes of {memory}, {needed - size:,} more than its {size:,}"
         for memory, needed, size in [
             ("flash", image.flash, board.flash.size),
-            (f"RAM (of which {image.stack:,} are stack)", image.ram, board.ram.size),
+            (f"RAM (of which {image.stack:,} are stack)", image.variables, board.ram.size),
         ]
         if needed > size
     ]
-    if excesses:
-        raise NdtcError(
-            f"the decoder does not fit {board.name}: it needs {', and '.join(excesses)}; export it with "
-            "--optimize size or --max-loss, make the model smaller, or choose a larger board"
-        )

@@ -17,11 +17,10 @@ def _figures(board: Board) -> str:
     figures = [
         f"{board.clock_hz / 1e6:g} MHz",
         f"{_size(board.flash.size)} flash",
-        f"{_size(board.ram.size)} RAM",
+        f"{_size(board.ram_size)} RAM",
     ]
-    return ", ".join([board.core.name, *figures]) + (
-        f"; qemu-system-arm -M {board.qemu}" if board.qemu else ""
-    )
+    boots = f"; qemu-system-arm -M {board.qemu}" if board.qemu else ""
+    return ", ".join([board.core.name, *figures]) + (boots if board.image else "; a library, and no image")
 
 
 @click.command()

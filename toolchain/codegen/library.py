@@ -1,6 +1,6 @@
 """Generated C, and what is known about it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 
 import numpy as np
@@ -44,3 +44,4 @@ class Library:
     input_dtype: type[np.uint8] | type[np.float32]
     stages: tuple[Stage, ...] = ()
     loaded: bytes = b""  # constants that are not in the C, and belong at the symbol `ndtc_loaded`
+    heat: dict[str, float] = field(default_factory=dict)  # by table: how often a step reads each byte

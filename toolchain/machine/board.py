@@ -1,10 +1,14 @@
 """Board descriptions: the shipped ones in `hardware/boards/`, or a user's own TOML file."""
 
+import re
 import tomllib
+from itertools import combinations
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
+from ndtc.machine import GENERIC_BOARD
 from ndtc.machine.core import Core, cores
 from ndtc.machine.description import (
     Description,
@@ -74,6 +78,25 @@ class Probe(Description, frozen=True):
 class Energy(Description, frozen=True):
     joules_per_cycle: Positive
     source: str
+    sleep_watts: Positive | None = None  # between steps
+
+
+class Pll(Description, frozen=True):
+    """How the firmware gets from the clock that the chip starts at, with no wait states, to `clock_hz`."""
+
+    setup: tuple[Access, ...]  # after the UART's. Empty where something else starts the clock
+    undo: tuple[Access, ...] = ()  # after a wait that ran out
+    reset_hz: Word = 0
+    reset_energy: Energy | None = None
+    source: str = ""
+
+    def __post_init__(self) -> None:
+        if self.setup and not self.reset_hz:
+            raise ValueError("setup needs reset_hz, the clock that is left if a wait runs out")
+
+
+class Ram(Memory, frozen=True):
+    spare: bool = False  # nothing is placed in it
 
 
 class Board(Description, frozen=True):
@@ -81,27 +104,59 @@ class Board(Description, frozen=True):
     core: Core
     clock_hz: Word
     flash: Memory
-    ram: Memory
+    ram: Memory  # holds the stack and the variables
+    memories: dict[str, Ram] = msgspec.field(default_factory=dict)  # further RAMs
     description: str = ""
     source: str = ""
     qemu: str | None = None
+    image: bool = True  # whether `deploy` writes firmware, beside the library
+    pll: Pll | None = None
     uart: Uart | None = None
     probe: Probe | None = None
     energy: Energy | None = None
+    untimed: str = ""  # why its cycles say nothing of time: what its file leaves out
 
     def __post_init__(self) -> None:
         if not self.clock_hz:
             raise ValueError("clock_hz must be above 0")
-        if self.flash.origin < self.ram.end and self.ram.origin < self.flash.end:
-            raise ValueError("flash and ram overlap")
+        for name in self.memories:
+            if name in ("flash", "ram") or not re.fullmatch(r"[a-z][a-z0-9_]{0,31}", name):
+                raise ValueError(
+                    f"memories has {name!r:.40}; a name is up to 32 small letters, digits and underscores, "
+                    "and neither flash nor ram"
+                )
+        memories = {"flash": self.flash, "ram": self.ram, **self.memories}
+        for (name, one), (other_name, other) in combinations(memories.items(), 2):
+            if one.origin < other.end and other.origin < one.end:
+                raise ValueError(f"{name} and {other_name} overlap")
+        if self.flash.fetch == "never":
+            raise ValueError('flash.fetch cannot be "never", as the firmware starts there')
+
+    @property
+    def rams(self) -> dict[str, Memory]:
+        """Those that the firmware may use."""
+        return {"ram": self.ram} | {name: ram for name, ram in self.memories.items() if not ram.spare}
+
+    @property
+    def ram_size(self) -> int:
+        return sum(ram.size for ram in self.rams.values())
 
     @property
     def regions(self) -> list[Region]:
         """The memories, as the emulator takes them."""
-        return [
-            Region(self.flash.origin, self.flash.size, writable=False),
-            Region(self.ram.origin, self.ram.size),
-        ]
+        rams = (self.ram, *self.memories.values())
+        return [self.flash.region(writable=False), *(ram.region(writable=True) for ram in rams)]
+
+    @property
+    def has_memory_timing(self) -> bool:
+        return self.flash.wait_states is not None
+
+    def at_reset(self) -> Board:
+        """The chip as it runs before `pll.setup`."""
+        if not self.pll or not self.pll.reset_hz:
+            return self
+        flash = Memory(self.flash.origin, self.flash.size, wait_states=0)
+        return replace(self, clock_hz=self.pll.reset_hz, flash=flash, pll=None, energy=self.pll.reset_energy)
 
     def summary(self) -> dict[str, object]:
         """Ready for JSON."""
@@ -146,21 +201,58 @@ def _read(path: Path) -> Table:
 
 
 def _shipped(name: str) -> Table:
-    return _inherit(parse(hardware_text(f"boards/{name}.toml")))
+    return parse(hardware_text(f"boards/{name}.toml"))
 
 
 def _inherit(table: Table) -> Table:
     """Fill in what the table leaves out from the shipped board that it names as `base`."""
-    base = table.pop("base", None)
-    if base is None:
+    name = table.pop("base", None)
+    if name is None:
         return table
-    if base not in board_names():
-        raise ValueError(f"base must be one of {', '.join(board_names())}, not {base!r}")
-    merged = _shipped(base)
-    for key, value in table.items():
-        both_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
-        merged[key] = merged[key] | value if both_tables else value
-    return merged
+    if name not in board_names():
+        raise ValueError(f"base must be one of {', '.join(board_names())}, not {name!r}")
+    base = load_board(name)
+    # A UART's set-up is written for one clock, and `pll.setup` ends by changing the shipped one's rate.
+    own_uart = _gives(table, "uart.setup")
+    slow = base.at_reset()
+    clock_hz = table.get("clock_hz", slow.clock_hz if own_uart and "pll" not in table else base.clock_hz)
+    if not isinstance(clock_hz, int):
+        clock_hz = base.clock_hz  # refused later, with the other fields
+    if clock_hz <= slow.clock_hz and "pll" not in table:
+        base = slow
+    inherited = base.summary() | {"untimed": _left_out(table, base, clock_hz, own_uart)}
+    del inherited["name"]
+    if name != GENERIC_BOARD and clock_hz != base.clock_hz:
+        inherited["energy"] = None  # published for another clock
+    if (own_uart or clock_hz != base.clock_hz) and not _gives(table, "pll.setup"):
+        inherited["pll"] = None
+    return _merged(inherited, table)
+
+
+def _left_out(table: Table, base: Board, clock_hz: int, own_uart: bool) -> str:
+    """What a file must still say, for a verdict at its clock. Under the chip's own, figures are safe."""
+    faster = clock_hz > base.clock_hz and base.name != GENERIC_BOARD
+    unstarted = (own_uart or clock_hz != base.clock_hz) if base.pll else faster and base.image
+    needs = {"flash.wait_states": faster, "pll.setup": unstarted}
+    missing = [field for field, needed in needs.items() if needed and not _gives(table, field)]
+    if not missing:
+        return ""
+    change = f"clock_hz = {clock_hz:_}" if clock_hz != base.clock_hz else "its own uart.setup"
+    return f"the board file gives {base.name} {change}, but no {' and no '.join(missing)} to go with it"
+
+
+def _gives(table: Table, field: str) -> bool:
+    outer, inner = field.split(".")
+    return isinstance(table.get(outer), dict) and inner in table[outer]
+
+
+def _merged(base: Table, changes: Table) -> Table:
+    return base | {
+        key: _merged(base[key], value)
+        if isinstance(value, dict) and isinstance(base.get(key), dict)
+        else value
+        for key, value in changes.items()
+    }
 
 
 def _core(name: object) -> Core:

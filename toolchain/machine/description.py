@@ -50,6 +50,14 @@ def convert[Kind: Description](table: Table, kind: type[Kind]) -> Kind:
 def _explain(message: str, value: Any, kind: Any) -> str:
     """msgspec's message in the file's own terms, found by following its path through both."""
     problem, _, path = message.partition(" - at `$.")
+    if "[...]" in path:  # msgspec leaves out the names in a table of tables
+        field = path.partition("[")[0]
+        inner = next(each.type for each in kind.fields if each.name == field).value_type
+        for name, entry in value[field].items():
+            try:
+                convert(entry, inner.cls)
+            except ValueError as error:
+                return f"{field}.{name:.40}: {error}"
     field = path.removesuffix("`")
     for key in re.findall(r"\w+", field):
         if key.isdigit():

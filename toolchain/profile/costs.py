@@ -14,27 +14,35 @@ def cost_figures(run: Measurement, bin_s: float | None) -> dict[str, object]:
         f"{key}_s": None if count is None or not run.clock_hz else count / run.clock_hz
         for key, count in cycles.items()
     }
-    energy = None
-    if run.joules_per_step is not None:
-        watts = run.joules_per_step / bin_s if bin_s else None
-        energy = {
-            "joules_per_step": run.joules_per_step,
-            "mean_watts": watts,
-            "source": run.energy_source,
-        }
     measured = None if run.on_board is None or run.on_board.cycles is None else _spread(run.on_board.cycles)
     return {
         "clock_hz": run.clock_hz,
         "cycles": cycles | {"measured": measured},
         "latency": latency | _deadline(run, bin_s),
         "memory": dict.fromkeys(("flash", "ram", "fits")) | run.memory,
-        "energy": energy,
+        "energy": _energy(run, bin_s, latency["mean_s"]),
         "details": (run.on_board or run.trace).details,
+    }
+
+
+def _energy(run: Measurement, bin_s: float | None, awake_s: float | None) -> dict[str, object] | None:
+    if run.joules_per_step is None or run.untimed:
+        return None
+    asleep = None
+    if run.sleep_watts and bin_s and awake_s:
+        asleep = run.sleep_watts * max(bin_s - awake_s, 0)
+    joules = run.joules_per_step + (asleep or 0)
+    return {
+        "joules_per_step": joules,
+        "joules_asleep": asleep,
+        "mean_watts": joules / bin_s if bin_s else None,
+        "source": run.energy_source,
     }
 
 
 def _deadline(run: Measurement, bin_s: float | None) -> dict[str, Any]:
     found: dict[str, Any] = dict.fromkeys(("basis", "longest_s", "allowance", "share_of_bin", "on_time"))
+    found |= {"wait_states_counted": run.memory_timing, "untimed": run.untimed or None}
     emulated, measured = run.trace.cycles, run.on_board and run.on_board.cycles
     if emulated is None or not run.clock_hz:
         return found
@@ -45,7 +53,8 @@ def _deadline(run: Measurement, bin_s: float | None) -> dict[str, Any]:
     found |= {"basis": basis, "longest_s": longest / run.clock_hz, "allowance": allowance}
     if bin_s:
         found["share_of_bin"] = found["longest_s"] / bin_s
-        found["on_time"] = basis != "seen" and is_on_time(longest, run.clock_hz, bin_s, allowance)
+        trusted = basis != "seen" and not run.untimed
+        found["on_time"] = trusted and is_on_time(longest, run.clock_hz, bin_s, allowance)
     return found
 
 

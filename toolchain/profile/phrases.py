@@ -39,6 +39,8 @@ def _timing(figures: Figures) -> Verdict:
     latency = figures["latency"]
     if latency["max_s"] is None:
         return Verdict("On time", "n/a", None, f"{figures['target']} counts no cycles")
+    if latency["untimed"]:
+        return Verdict("On time", "UNKNOWN", latency["on_time"], latency["untimed"])
     which = {"bound": "worst case", "estimate": "estimated worst case", "seen": "no bound; slowest step"}
     reason = f"{which[latency['basis']]} {with_unit(latency['longest_s'], 's')}"
     reason += f" at {with_unit(figures['clock_hz'], 'Hz')}"
@@ -46,8 +48,11 @@ def _timing(figures: Figures) -> Verdict:
         return Verdict("On time", "n/a", None, f"{reason}; neither decoder nor recording gives a bin width")
     share = latency["share_of_bin"]
     reason += f", {percent(share)} of the {with_unit(figures['bin_s'], 's')} bin; "
-    cause = "as the board's counter shows" if latency["allowance"] > ALLOWANCE else "with no wait states"
-    reason += f"up to {percent(share * latency['allowance'])} on a chip {cause}"
+    reason += f"up to {percent(share * latency['allowance'])} on a chip"
+    if latency["allowance"] > ALLOWANCE:
+        reason += " as the board's counter shows"
+    elif not latency["wait_states_counted"] and not figures["cycles"]["measured"]:
+        reason = f"with no wait states: {reason}"
     return Verdict("On time", "yes" if latency["on_time"] else "NO", latency["on_time"], reason)
 
 
@@ -189,7 +194,9 @@ def energy_sentence(figures: Figures) -> str | None:
     if not (energy := figures["energy"]):
         return None
     power = f", {with_unit(energy['mean_watts'], 'W')} mean power" if energy["mean_watts"] else ""
-    return f"{with_unit(energy['joules_per_step'], 'J')} a step{power}"
+    asleep = energy["joules_asleep"]
+    sleep = "sleep left out" if asleep is None else f"{with_unit(asleep, 'J')} of it asleep"
+    return f"{with_unit(energy['joules_per_step'], 'J')} a step ({sleep}){power}"
 
 
 def remarks(figures: Figures) -> list[str]:

@@ -36,6 +36,10 @@ class Profile(Findings):
             if not self["saturations"]["total"]:
                 remedy += ", or with a higher --tolerance or a lower --max-loss"
             raise NdtcError(f"the decoder loses accuracy on {self['recording']}: {accuracy.reason}; {remedy}")
+        if timing.good is False and self["latency"]["untimed"]:
+            raise NdtcError(
+                f"cannot tell whether the decoder is on time: {timing.reason}; see docs/boards.md"
+            )
         if timing.good is False:
             raise NdtcError(
                 f"the decoder can miss its deadline on {target}: {timing.reason}; "

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 from intelhex import IntelHex
-from msgspec.structs import replace
 
 from ndtc.backends.backend import Backend, Measurement, Order, Platform, trace_of
 from ndtc.backends.folder import write_deployment
@@ -14,13 +13,11 @@ from ndtc.backends.mcu.deployment import BoardDeployment, describe_time
 from ndtc.backends.mcu.emulated import EmulatedRunner
 from ndtc.backends.mcu.serial_runner import SerialRunner
 from ndtc.backends.runner import Runner
-from ndtc.build.image import Image
+from ndtc.build.image import Image, excesses
 from ndtc.container import Compiled
 from ndtc.emulator import Unbounded
 from ndtc.machine.board import Board, load_board
 from ndtc.machine.deadline import ALLOWANCE, is_on_time
-from ndtc.machine.description import WORD_LIMIT
-from ndtc.machine.memory import MAX_MEMORY_BYTES, Memory
 from ndtc.support.errors import NdtcError
 
 
@@ -44,11 +41,8 @@ class Mcu(Backend):
             with SerialRunner(compiled, board, self.port) as remote:
                 on_board = trace_of(remote, inputs, self.port)
                 board = remote.board  # any chip may answer for the generic target
-        try:
-            runner = EmulatedRunner(compiled, board, self.cc)
-        except NdtcError:
-            # What a decoder that is too large would cost is still worth knowing. Any other fault comes again.
-            runner = EmulatedRunner(compiled, _with_room(board), self.cc)
+        # What a decoder that is too large would cost is still worth knowing.
+        runner = EmulatedRunner(compiled, board, self.cc, must_fit=False)
         trace = trace_of(runner, inputs, board.name)
         found = Measurement(
             board.name,
@@ -57,6 +51,9 @@ class Mcu(Backend):
             board.clock_hz,
             memory=_memory(runner.image, board),
             on_board=on_board,
+            memory_timing=board.has_memory_timing,
+            # A board that has reported its clock and counted its own cycles needs no description of them.
+            untimed="" if on_board and on_board.cycles is not None else board.untimed,
         )
         try:
             found.worst_case = runner.worst_case()
@@ -64,11 +61,12 @@ class Mcu(Backend):
             trace.details["no_worst_case"] = str(error)
         if (energy := board.energy) and trace.cycles is not None:
             found.joules_per_step = energy.joules_per_cycle * float(trace.cycles.mean())
+            found.sleep_watts = energy.sleep_watts
             found.energy_source = f"{energy.joules_per_cycle * 1e12:.4g} pJ a cycle. {energy.source}"
         return found
 
     def deploy(self, compiled: Compiled, order: Order) -> BoardDeployment:
-        """Write `library/`, and `firmware.elf`, `.hex` and `.bin`."""
+        """Write `library/`, `prebuilt/` and, if the board has an image, `firmware.elf`, `.hex` and `.bin`."""
         board, connected = self.board, None
         if order.flash:
             from ndtc.backends.mcu.flash import find_probe, flash_image  # pyOCD is slow to import
@@ -77,11 +75,11 @@ class Mcu(Backend):
         runner = EmulatedRunner(compiled, board, self.cc, order.name)
         worst_case = _worst_case(runner, compiled.bin_s, order.allow_late)
         image = runner.image
-        images: dict[str, bytes | str] = {
-            "firmware.elf": image.elf.read_bytes(),
-            "firmware.hex": _intel_hex(image.binary, board.flash.origin),
-            "firmware.bin": image.binary,
-        }
+        images: dict[str, bytes | str] = {f"prebuilt/{order.name}.o": image.object_file.read_bytes()}
+        if board.image:
+            images["firmware.elf"] = image.elf.read_bytes()
+            images["firmware.hex"] = _intel_hex(image.binary, board.flash.origin)
+            images["firmware.bin"] = image.binary
         files = write_deployment(order.folder, compiled, runner.library, images)
         if connected:
             flash_image(image.binary, board, connected)
@@ -94,30 +92,30 @@ class Mcu(Backend):
         return Platform(self.board.core, self.board.regions, self.board.clock_hz)
 
 
-def _with_room(board: Board) -> Board:
-    def grown(memory: Memory, other: Memory) -> Memory:
-        limit = other.origin if other.origin > memory.origin else WORD_LIMIT
-        return Memory(memory.origin, max(memory.size, min(limit - memory.origin, MAX_MEMORY_BYTES // 4)))
-
-    return replace(board, flash=grown(board.flash, board.ram), ram=grown(board.ram, board.flash))
-
-
 def _memory(image: Image, board: Board) -> dict[str, object]:
-    code, state = image.code, image.state
+    variables = {"decoder state": image.state, "stack": image.stack}
+    variables["buffers"] = image.variables - image.state - image.stack
+    copies = {kind: size for kind in image.placed if (size := image.copied(kind))}
     return {
         "flash": image.flash,
         "ram": image.ram,
         "stack": image.stack,
         "flash_size": board.flash.size,
-        "ram_size": board.ram.size,
-        "fits": image.flash <= board.flash.size and image.ram <= board.ram.size,
-        "flash_map": {"weights and tables": image.flash - code, "code": code},
-        "ram_map": {"decoder state": state, "stack": image.stack, "buffers": image.ram - state - image.stack},
+        "ram_size": board.ram_size,
+        "fits": not excesses(image, board),
+        "flash_map": {"weights and tables": image.flash - image.code, "code": image.code},
+        "ram_map": variables | copies,
+        "placed": image.placed,
     }
 
 
 def _worst_case(runner: EmulatedRunner, bin_s: float | None, allow_late: bool) -> int | None:
     board = runner.board
+    if board.untimed and bin_s is not None and not allow_late:
+        raise NdtcError(
+            f"cannot tell whether the decoder is on time: {board.untimed}; see docs/boards.md; "
+            "--allow-late deploys it unchecked"
+        )
     try:
         cycles = runner.worst_case()
     except Unbounded as error:

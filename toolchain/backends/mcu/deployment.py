@@ -18,6 +18,7 @@ class BoardDeployment(Deployment):
     def summary(self) -> dict[str, object]:
         return super().summary() | {
             "memory": {"flash": self.image.flash, "ram": self.image.ram, "stack": self.image.stack},
+            "placed": self.image.placed,
             "cycles": {"worst_case": self.worst_case},
             "bin_s": self.bin_s,
             "probe": self.probe,
@@ -25,18 +26,28 @@ class BoardDeployment(Deployment):
 
     def __str__(self) -> str:
         board, image = self.board, self.image
-        elf = next(path for path in self.files if path.suffix == ".elf")
+        written = {path.suffix: path for path in self.files}
+        firmware = f"{written['.elf']}, .hex and .bin," if board.image else "none: bring your own"
+        caveat = "" if board.has_memory_timing else ", with no wait states"
+        if board.untimed:
+            caveat = f"; unchecked, as {board.untimed}"
         lines = [
             super().__str__(),
-            f"firmware    {elf}, .hex and .bin, for {board.name}",
+            f"object      {written['.o']}, which the worst case is for",
+            f"firmware    {firmware} for {board.name}",
             f"flash       {_share(image.flash, board.flash.size)}",
-            f"RAM         {_share(image.ram, board.ram.size)}",
+            f"RAM         {_share(image.ram, board.ram_size)}",
             f"stack       {image.stack:,} bytes at most, counted in RAM",
-            f"worst case  {describe_time(self.worst_case, board, self.bin_s)}",
+            *(f"{kind:<12}{_homes(sizes)}" for kind, sizes in image.placed.items() if sizes),
+            f"worst case  {describe_time(self.worst_case, board, self.bin_s)}{caveat}",
         ]
         if self.probe:
             lines.append(f"flashed     through probe {self.probe}, and read back")
         return "\n".join(lines)
+
+
+def _homes(sizes: dict[str, int]) -> str:
+    return ", ".join(f"{size:,} bytes in {memory}" for memory, size in sizes.items())
 
 
 def _share(used: int, size: int) -> str:

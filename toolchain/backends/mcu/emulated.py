@@ -20,9 +20,11 @@ BLOCK_BYTES = 1 << 20
 class FirmwareRunner(Runner):
     """Calls the step function of the image that `build_image` links for `library`."""
 
-    def __init__(self, library: Library, board: Board, digest: str = "", cc: str | None = None) -> None:
+    def __init__(
+        self, library: Library, board: Board, digest: str = "", cc: str | None = None, must_fit: bool = True
+    ) -> None:
         self.library, self.board = library, board
-        self.image: Image = build_image(library, board, digest, cc)
+        self.image: Image = build_image(library, board, digest, cc, must_fit)
         self.program = read_elf(self.image.elf)
         self._function = f"{library.name}_step"
 
@@ -30,8 +32,13 @@ class FirmwareRunner(Runner):
     def machine(self) -> Machine:
         """Made at first use, since sizes and the worst case need none."""
         bottom = self.board.ram.origin
+        flash, ram, *others = self.board.regions
+        # An image that does not fit runs on memories that are as large as it needs.
+        flash = flash._replace(size=max(flash.size, self.image.flash))
+        ram = ram._replace(size=max(ram.size, self.image.variables))
+        regions = [flash, ram, *(each for each in others if each.origin >= ram.end or each.end <= bottom)]
         machine = Machine(
-            self.program, self.board.core, self.board.regions, bottom + self.image.stack, stack_limit=bottom
+            self.program, self.board.core, regions, bottom + self.image.stack, stack_limit=bottom
         )
         machine.call(f"{self.library.name}_reset", machine.address(STATE_SYMBOL))
         return machine
@@ -83,7 +90,12 @@ class EmulatedRunner(FirmwareRunner):
     """Runs the very ELF file that `deploy` writes for a decoder and a board."""
 
     def __init__(
-        self, compiled: Compiled, board: Board | PathLike, cc: str | None = None, name: str = "decoder"
+        self,
+        compiled: Compiled,
+        board: Board | PathLike,
+        cc: str | None = None,
+        name: str = "decoder",
+        must_fit: bool = True,
     ) -> None:
         board = load_board(board)
-        super().__init__(generate(compiled.quantized, board.core, name), board, compiled.digest, cc)
+        super().__init__(generate(compiled.quantized, board.core, name), board, compiled.digest, cc, must_fit)

@@ -1,5 +1,6 @@
 """A decoder on a real board, or under QEMU, at the other end of a serial port."""
 
+import logging
 import struct
 
 import numpy as np
@@ -29,6 +30,7 @@ class SerialRunner(Runner):
         self.board = load_board(board)
         if self.board.uart is None:
             raise NdtcError(f"the description of {self.board.name} has no [uart] table, which a port needs")
+        self._notes: dict[str, str] = {}
         self._digest = compiled.digest
         self._outputs = compiled.quantized.output.size
         self._takes_counts = compiled.takes_counts
@@ -67,7 +69,7 @@ class SerialRunner(Runner):
             if advance:
                 advance(1)
         details = {"port": self._link.url, "resent_frames": self._link.resent_frames - resent_before}
-        return Trace(outputs, cycles if cycles.all() else None, details=details)
+        return Trace(outputs, cycles if cycles.all() else None, details=details | self._notes)
 
     def _shortest_request(self, row: np.ndarray) -> tuple[Kind, bytes]:
         if not self._takes_counts:
@@ -90,6 +92,14 @@ class SerialRunner(Runner):
         if core is None:
             raise NdtcError(f"{where} has a core that this ndtc does not know; deploy and flash it again")
         if (core, clock_hz) == (board.core, board.clock_hz):
+            return
+        if core == board.core and clock_hz == board.at_reset().clock_hz:
+            self.board = board.at_reset()
+            note = (
+                f"{clock_hz / 1e6:g} MHz, not {board.clock_hz / 1e6:g}: its PLL did not lock, as under QEMU"
+            )
+            self._notes["board_clock"] = note
+            logging.getLogger("ndtc").warning("%s runs at %s", where, note)
             return
         if board.name != GENERIC_BOARD:
             raise NdtcError(
