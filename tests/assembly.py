@@ -6,11 +6,17 @@ from ndtc.machine.core import load_core
 from ndtc.support.cache import cached
 
 
-def link_functions(bodies, core="cortex-m4"):
+def link_functions(bodies, core="cortex-m4", alignment=4):
     """One program with a function for each entry of `bodies`, whose instructions are split by semicolons."""
     lines = [".syntax unified", ".thumb", ".text"]
     for name, body in bodies.items():
-        lines += [".balign 4", f".global {name}", f".type {name}, %function", f"{name}:", *body.split(";")]
+        lines += [
+            f".balign {alignment}",
+            f".global {name}",
+            f".type {name}, %function",
+            f"{name}:",
+            *body.split(";"),
+        ]
         lines += [f".size {name}, . - {name}", ".ltorg"]
 
     def build(folder):
@@ -23,5 +29,5 @@ def link_functions(bodies, core="cortex-m4"):
     return cached([core, *lines], ".elf", build)
 
 
-def assemble(bodies, core="cortex-m4"):
-    return read_elf(link_functions(bodies, core))
+def assemble(bodies, core="cortex-m4", alignment=4):
+    return read_elf(link_functions(bodies, core, alignment))

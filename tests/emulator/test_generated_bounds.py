@@ -1,20 +1,26 @@
-"""No step of a generated decoder exceeds its worst case, whatever the model, the input and the build."""
+"""No step of a generated decoder exceeds its worst case, whatever the model, input, build and memories."""
 
+import itertools
 import shutil
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
+from random_memories import retimed
 
 from ndtc.backends.mcu.emulated import FirmwareRunner
+from ndtc.build.image import STATE_SYMBOL
 from ndtc.codegen import generate
+from ndtc.emulator import Machine, worst_case
 from ndtc.graph import Builder
 from ndtc.machine.board import load_board
+from ndtc.machine.core import cores, load_core
 from ndtc.passes import fold
 from ndtc.quantize import quantize
 
 GCC = "arm-none-eabi-gcc"
 KINDS = ("relu", "spiking", "gated", "pruned", "convolution", "window")
-BUILDS = [("cortex-m4", None), ("cortex-m4", GCC), ("microbit", None), ("microbit", GCC)]
+BUILDS = [(core, cc) for cc in (None, GCC) for core in cores()]
 
 
 def random_graph(kind, inputs, random):
@@ -54,23 +60,41 @@ def random_graph(kind, inputs, random):
     return b.graph(x, linear(hidden, 2))
 
 
-def longest_and_bound(seed):
+def built(seed):
     random = np.random.default_rng(seed)
-    target, cc = BUILDS[seed // len(KINDS) % len(BUILDS)]
+    core, cc = BUILDS[seed % len(BUILDS)]
     if cc and not shutil.which(cc):
         pytest.skip(f"needs {cc}")
     inputs, density = int(random.integers(16, 70)), random.choice([0.05, 0.2, 0.8])
-    graph = random_graph(KINDS[seed % len(KINDS)], inputs, random)
+    graph = random_graph(KINDS[(seed + seed // len(BUILDS)) % len(KINDS)], inputs, random)
     calibration = random.poisson(density, (400, inputs)).astype(np.uint8)
     quantized = quantize(graph, fold(graph, density), calibration, 0.99, compact=random.random() < 0.3).graph
-    board = load_board(target)
-    runner = FirmwareRunner(generate(quantized, board.core), board, cc=cc)
+    board = replace(load_board("cortex-m4"), core=load_core(core))
     active = random.random((60, inputs)) < np.linspace(0, 1.3, 60)[:, None]
     counts = np.concatenate([active * random.integers(1, top + 1, active.shape) for top in (1, 3, 255)])
-    return runner.run(counts.astype(np.uint8)).cycles.max(), runner.worst_case()
+    return FirmwareRunner(generate(quantized, board.core), board, cc=cc), counts.astype(np.uint8)
 
 
-@pytest.mark.parametrize("seed", range(len(KINDS) * len(BUILDS)))
+def longest_and_bound(runner, counts, regions):
+    """The busiest steps run from empty caches too."""
+    machine = Machine(runner.program, runner.board.core, regions)
+    state, row, outputs = machine.address(STATE_SYMBOL), machine.allocate(256), machine.allocate(256)
+    machine.call("decoder_reset", state)
+    longest = 0
+    for cold, step in itertools.product((True, False), counts):
+        if cold and step.all():
+            machine.empty_caches()
+        machine.write(row, step.astype(runner.library.input_dtype).tobytes())
+        longest = max(longest, machine.call("decoder_step", state, row, outputs))
+    return longest, worst_case(runner.program, "decoder_step", runner.board.core, regions)
+
+
+@pytest.mark.parametrize("seed", range(24))
 def test_no_step_exceeds_the_worst_case(seed):
-    longest, bound = longest_and_bound(seed)
+    runner, counts = built(seed)
+    longest, bound = runner.run(counts).cycles.max(), runner.worst_case()
     assert longest <= bound <= 3 * longest
+    random = np.random.default_rng(seed)
+    for _ in range(2):
+        longest, bound = longest_and_bound(runner, counts, retimed(runner.board.regions, random))
+        assert longest <= bound

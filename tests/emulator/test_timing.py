@@ -21,6 +21,8 @@ M4 = {
     "loads_move_one_base": ("ldr r2, [r0], #4; ldr r3, [r0], #4", 2 + 2),
     "loads_move_two_bases": ("ldr r2, [r0], #4; ldr r3, [r1], #4", 2 + 1),
     "stores_move_one_base": ("str r2, [r0], #4; str r2, [r0], #4", 1 + 2),
+    "unaligned_loads": ("ldrh r2, [r0, #1]; ldr r2, [r0, #2]; ldr r2, [r0, #3]", 3 + 2 + 3),
+    "unaligned_stores": ("strh r2, [r0, #1]; str r2, [r0, #2]; str r2, [r0, #3]", 2 + 2 + 3),
     "literal": ("ldr r2, =0x12345678", 2),
     "stores": ("str r2, [r0, #4]; strh r2, [r0, r2]", 1 + 2),
     "store_after_load": ("ldr r3, [r0]; str r3, [r0]", 2 + 1),

@@ -52,6 +52,14 @@ class Disassembly:
         """What it can run on into. Whatever follows a jump may be data, and is left alone."""
         return self.at(instruction.end) if instruction.may_fall_through else None
 
+    def to_branch(self, address: int) -> list[Instruction]:
+        """The instructions from `address` through the next branch."""
+        run: list[Instruction] = []
+        while not (run and run[-1].operation.branches) and (instruction := self.at(address)):
+            run.append(instruction)
+            address = instruction.end
+        return run
+
     def _decode_from(self, start: int) -> None:
         """Decode up to a branch, since data may follow it, and never stop inside an IT block."""
         conditional = 0

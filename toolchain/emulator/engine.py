@@ -13,6 +13,11 @@ from ndtc.emulator.program import Program
 
 _TRANSLATION_BYTES = 64 << 20  # Unicorn would reserve 1 GiB for each machine
 _REGISTERS = [getattr(arm_const, f"UC_ARM_REG_R{number}") for number in range(16)]
+_STOOD_IN_FOR = (
+    *(f"helper_{form}_mmu_arm" for form in ("ret_ldub", "le_lduw", "le_ldul", "le_ldq")),
+    *(f"helper_{form}_mmu_arm" for form in ("ret_stb", "le_stw", "le_stl", "le_stq")),
+    *("helper_add_setq_arm", "tcg_gen_qemu_ld_i32_arm", "check_exit_request_arm"),
+)
 _BAD_ACCESSES = {
     unicorn.UC_ERR_READ_UNMAPPED: "read {:#x}, where there is no memory",
     unicorn.UC_ERR_WRITE_UNMAPPED: "wrote to {:#x}, where there is no memory",
@@ -24,10 +29,16 @@ def _pointer(function: object) -> ctypes.c_void_p:
     return ctypes.cast(function, ctypes.c_void_p)  # type: ignore[arg-type]
 
 
+def _introduce(meter: ctypes.CDLL) -> None:
+    """Tell stand_ins.h of the functions that it stands in for."""
+    for name in _STOOD_IN_FOR:
+        ctypes.c_void_p.in_dll(meter, f"own_{name}").value = _pointer(getattr(uclib, name, None)).value
+
+
 class Engine:
     def __init__(self, model: str, meter: ctypes.CDLL) -> None:
         self._meter = meter
-        meter.meter_on_overflow(_pointer(getattr(uclib, "helper_add_setq_arm", None)))
+        _introduce(meter)
         # With UC_MODE_MCLASS, Unicorn would run a Cortex-M33 whatever the model.
         self._unicorn = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB)
         self._unicorn.ctl_set_cpu_model(getattr(arm_const, model))
@@ -41,15 +52,19 @@ class Engine:
         state.read_register, state.write_register = _pointer(uclib.uc_reg_read), _pointer(uclib.uc_reg_write)
         state.sp_id, state.lr_id = arm_const.UC_ARM_REG_SP, arm_const.UC_ARM_REG_LR
         state.status_id = arm_const.UC_ARM_REG_CPSR
-        hooks = {
-            unicorn.UC_HOOK_TLB_FILL: self._meter.meter_translate,
-            unicorn.UC_HOOK_BLOCK: self._meter.meter_hook,
-        }
-        everywhere = ctypes.c_uint64(1), ctypes.c_uint64(0)
-        for kind, hook in hooks.items():
-            arguments = ctypes.byref(ctypes.c_size_t()), kind, _pointer(hook), ctypes.byref(state)
-            if status := uclib.uc_hook_add(self._unicorn._uch, *arguments, *everywhere):
-                raise unicorn.UcError(status)
+        self._hook(unicorn.UC_HOOK_TLB_FILL, self._meter.meter_translate, state)
+        self._hook(unicorn.UC_HOOK_BLOCK, self._meter.meter_hook, state)
+
+    def watch_accesses(self, state: ctypes.Structure, first: int, last: int) -> None:
+        kinds = unicorn.UC_HOOK_MEM_READ | unicorn.UC_HOOK_MEM_WRITE
+        self._hook(kinds, self._meter.meter_access, state, first, last)
+
+    def _hook(self, kind: int, hook: object, state: ctypes.Structure, first: int = 1, last: int = 0) -> None:
+        """By default, at every address."""
+        arguments = ctypes.byref(ctypes.c_size_t()), kind, _pointer(hook), ctypes.byref(state)
+        span = ctypes.c_uint64(first), ctypes.c_uint64(last)
+        if status := uclib.uc_hook_add(self._unicorn._uch, *arguments, *span):
+            raise unicorn.UcError(status)
 
     def map(self, origin: int, memory: np.ndarray, writable: bool) -> None:
         rights = unicorn.UC_PROT_ALL if writable else unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC
@@ -68,7 +83,6 @@ class Engine:
         """Why Unicorn stopped. `block` is the last basic block that began."""
         registers = [self.register(number) for number in range(16)]
         where = program.describe(block)
-        # Any memory hook makes every store twenty times slower, so the address is worked out afterwards.
         if error in _BAD_ACCESSES and (instruction := code.at(registers[PC])):
             where = program.describe(instruction.address)
             if access := instruction.operation.access:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ndtc.emulator.disassembly import Disassembly, Instruction
 from ndtc.emulator.memory import Memory
-from ndtc.emulator.meter import MOVES_STACK, OWNS_CALLEES, Block, Meter, Status
+from ndtc.emulator.meter import MOVES_STACK, OWNS_CALLEES, RUNS_ON, Block, Meter, Status
 from ndtc.emulator.native import open_engine
 from ndtc.emulator.program import Program
 from ndtc.emulator.stack import stack_drop
@@ -63,12 +63,13 @@ class Machine:
         self.program = program
         self.core = load_core(core)
         self._engine = open_engine(self.core.unicorn_model)
-        self._memory = memory = Memory(self._engine.map, program, regions)
-        self._code = Disassembly(lambda address, size: memory.rest(address)[:size].tobytes())
-        self._pricing = Pricing(self.core, self._code)
-        self._stages: Stages | None = None
         # With no cycle of references, Unicorn's memory is freed with the machine.
-        self._meter = Meter(self._engine, partial(Machine._price, weakref.proxy(self)))
+        price = partial(Machine._price, weakref.proxy(self))
+        self._meter = Meter(self._engine, price, regions, self.core.timing.unaligned)
+        self._memory = memory = Memory(self._meter.map, program, regions)
+        self._code = Disassembly(lambda address, size: memory.rest(address)[:size].tobytes())
+        self._pricing = Pricing(self.core, self._code, regions)
+        self._stages: Stages | None = None
         self._state = self._meter.state
         self._state.limit = limit
 
@@ -106,6 +107,10 @@ class Machine:
 
     def write(self, place: int | str, data: bytes) -> None:
         self.view(place, len(data))[:] = np.frombuffer(data, np.uint8)
+
+    def empty_caches(self) -> None:
+        """They start empty, and otherwise keep their lines from call to call."""
+        self._meter.empty_caches()
 
     def call(self, function: int | str, *arguments: int, watch: int | str | None = None) -> int:
         """Cycles from the function's entry to its return. It takes up to four integers or pointers.
@@ -157,7 +162,7 @@ class Machine:
         """From now on, share the cycles of `root` among those of its parts that `functions` names."""
         self._stages = Stages(self.program, root, functions)
         for block in self._meter.blocks:
-            block.runs = block.spent = 0
+            block.runs = block.spent = block.data_waits = block.code_waits = 0
             block.flags = block.flags & ~OWNS_CALLEES | OWNS_CALLEES * self._stages.owns(block.address)
 
     def stage_cycles(self) -> dict[str, int]:
@@ -168,12 +173,21 @@ class Machine:
         for block in self._meter.blocks:
             if block.runs:
                 run = self._instructions(block.address, block.size)
-                shares = [price * block.runs for price in self._pricing.prices(run)]
-                shares[-1] += block.spent
-                for instruction, share in zip(run, shares, strict=True):
-                    if stage := self._stages.at(instruction.address):
-                        totals[stage] += share
+                self._spread(block.cycles * block.runs + block.data_waits, run, totals)
+                self._spread(block.spent, run[-1:], totals)
+                if block.code_waits:
+                    self._spread(block.code_waits, self._code.to_branch(block.address), totals)
         return totals
+
+    def _spread(self, cycles: int, run: list[Instruction], totals: dict[str, int]) -> None:
+        """Share cycles among the stages of these instructions, by their prices."""
+        prices = self._pricing.prices(run)
+        whole = sum(prices)
+        shares = [price * cycles // whole for price in prices]
+        shares[-1] += cycles - sum(shares)
+        for instruction, share in zip(run, shares, strict=True):
+            if self._stages and (stage := self._stages.at(instruction.address)):
+                totals[stage] += share
 
     def _place_stack(self, ram: list[Region], top: int | None, limit: int | None) -> None:
         if top is None:
@@ -229,17 +243,19 @@ class Machine:
             address = instruction.end
         return run
 
-    def _price(self, address: int, size: int) -> Block:
-        block = Block(None, address, size)
+    def _price(self, block: Block) -> None:
+        address, size = block.address, block.size
         if self._driver <= address <= self._driver + _DONE:
-            return block
+            return
         # Unicorn faults at an instruction that cannot be decoded, so such a block needs no price.
         if run := self._instructions(address, size):
             block.cycles = sum(self._pricing.prices(run))
             block.fall = self._pricing.falling_through(run[-1], self._code.after(run[-1]))
             block.jump = self._pricing.leaving(run[-1], run[-2] if len(run) > 1 else run[-1])
             block.land = self._pricing.landing(address)
+            if not block.continues and (needs := self._pricing.line_needs(address)):
+                self._meter.fetch_from(self._pricing.source(address), block, needs)
             block.stack_drop, exact = stack_drop(run, self.program)
             owns = self._stages is not None and self._stages.owns(address)
             block.flags = MOVES_STACK * (not exact) | OWNS_CALLEES * owns
-        return block
+            block.flags |= RUNS_ON * (not run[-1].operation.branches)

@@ -4,24 +4,41 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "memories.h"
+
 #define BUCKETS 65536
 #define IT_BITS 0x0600FC00u
 #define POLL_CYCLES (1 << 24)
 
 enum { RUNNING, FINISHED, ABANDONED, RUNAWAY, STACK_OVERFLOW };
 enum { PRICE, POLL };
-enum { MOVES_STACK = 1, OWNS_CALLEES = 2 };
+enum { MOVES_STACK = 1, OWNS_CALLEES = 2, RUNS_ON = 4 };
 
 typedef struct block {
     struct block *next;
     uint32_t address, size;
+    int32_t continues; /* Unicorn cut the block before it short of a branch */
     int32_t cycles;
     int32_t fall, jump; /* added on running into the next address, or on going anywhere else */
     int32_t land;       /* added on coming here by a jump */
     int32_t stack_drop; /* how far below its value on entry the block takes the stack pointer */
     int32_t flags;
-    int64_t runs, spent; /* within watched calls; `spent` is for leaving the block and for its callees */
+    /* Within watched calls. `spent` is for leaving the block and for its callees. */
+    int64_t runs, spent, data_waits, code_waits;
+    /* Slow code is fetched up to the next branch at once, so that no count depends on where Unicorn cuts. */
+    const memory *source;
+    const int32_t *needs; /* for each line, the cycles that run before it */
+    uint32_t lines;
 } block;
+
+/* Mapped memory, listed under the top byte of each of its addresses. */
+typedef struct span {
+    struct span *next;
+    uint8_t *bytes;
+    uint32_t origin, size;
+    const memory *slow; /* one of those that it overlaps */
+    int32_t writable;
+} span;
 
 typedef struct {
     void *engine;
@@ -33,11 +50,16 @@ typedef struct {
     int32_t sp_id, lr_id, status_id;
     uint32_t driver, finish, watch, stack_top, stack_limit, lowest_stack;
     uint32_t address, size; /* the block that PRICE asks about */
-    int32_t status, inside;
+    int32_t continues, status, inside;
     uint32_t return_address, return_stack;
     int64_t cycles, limit, deadline, next_poll, entered;
     int64_t *calls, call_count, call_room;
     block *last, *owner;
+    const memory *memories; /* those that are slow */
+    int64_t data_waits;
+    int32_t unaligned;
+    fetcher fetch;
+    span *spans[256];
     block *buckets[BUCKETS];
 } meter;
 
@@ -54,10 +76,10 @@ static void end(meter *m, int status)
     m->stop(m->engine);
 }
 
-static block *find(meter *m, uint32_t address, uint32_t size)
+static block *find(meter *m, uint32_t address, uint32_t size, int32_t continues)
 {
     block *b = m->buckets[(address >> 1) % BUCKETS];
-    while (b && (b->address != address || b->size != size))
+    while (b && (b->address != address || b->size != size || b->continues != continues))
         b = b->next;
     return b;
 }
@@ -67,6 +89,18 @@ void meter_add(meter *m, block *b)
     block **bucket = &m->buckets[(b->address >> 1) % BUCKETS];
     b->next = *bucket;
     *bucket = b;
+}
+
+static int32_t fetch(meter *m, const block *b, int64_t began)
+{
+    uint32_t first = b->address >> b->source->line_bits;
+    const memory source = *b->source; /* copies, which can stay in registers */
+    fetcher state = m->fetch;
+    int32_t waited = 0;
+    for (uint32_t i = 0, lines = b->lines; i < lines; i++)
+        waited += wait_for_code(&state, &source, first + i, began + b->needs[i] + waited);
+    m->fetch = state;
+    return waited;
 }
 
 static void check_stack(meter *m, int32_t drop)
@@ -110,6 +144,7 @@ void meter_hook(void *engine, uint64_t wide_address, uint32_t size, meter *m)
 {
     uint32_t address = (uint32_t)wide_address;
     block *last = m->last, *b;
+    int32_t continues = last && last->flags & RUNS_ON;
     (void)engine;
     if (m->status != RUNNING)
         return;
@@ -127,10 +162,11 @@ void meter_hook(void *engine, uint64_t wide_address, uint32_t size, meter *m)
         end(m, FINISHED);
         return;
     }
-    if (!(b = find(m, address, size))) {
+    if (!(b = find(m, address, size, continues))) {
         m->address = address;
         m->size = size;
-        if (!m->ask(PRICE) || !(b = find(m, address, size))) {
+        m->continues = continues;
+        if (!m->ask(PRICE) || !(b = find(m, address, size, continues))) {
             end(m, ABANDONED);
             return;
         }
@@ -149,66 +185,32 @@ void meter_hook(void *engine, uint64_t wide_address, uint32_t size, meter *m)
     } else if (m->owner) {
         m->owner->spent += b->cycles;
     }
+    if (b->source) {
+        int32_t waited = fetch(m, b, m->cycles - b->cycles - m->data_waits);
+        m->cycles += waited;
+        if (m->owner)
+            *(m->owner == b ? &b->code_waits : &m->owner->spent) += waited;
+    } else if (!continues) {
+        m->fetch.line = NO_LINE;
+    }
     if (b->stack_drop)
         check_stack(m, b->stack_drop);
     if (m->cycles > m->next_poll)
         poll(m);
 }
 
-static void leave_it_block(meter *m)
-{
-    uint32_t status = read_register(m, m->status_id);
-    if (status & IT_BITS) {
-        status &= ~IT_BITS;
-        m->write_register(m->engine, m->status_id, &status);
-    }
-}
-
-/* Unicorn's hook for a TLB miss. Stores to a page that may hold code are twenty times slower, as each
- * searches for translations to discard, so a page counts as code only once it is run. The rights of
- * the memory map are checked apart from these. */
-typedef struct {
-    uint64_t address;
-    int rights;
-} tlb_entry;
-
-bool meter_translate(void *engine, uint64_t address, int access, tlb_entry *entry, meter *m)
-{
-    enum { FETCH = 18, READ_WRITE = 3, EXECUTE = 4 };
-    (void)engine;
-    /* Before a data access gets here, Unicorn has stored the state of the IT block that it is in, and
-     * never takes that back: the next basic block would run under the same condition. */
-    if (access != FETCH)
-        leave_it_block(m);
-    entry->address = address;
-    entry->rights = access == FETCH ? READ_WRITE | EXECUTE : READ_WRITE;
-    return true;
-}
-
-/* Stands in for Unicorn's function of this name, which SMLAD and its like call to set the Q flag. That one
- * branches on the operands' signs, and the mispredictions take over a third of a dense layer's time. */
-static uint32_t (*add_with_overflow)(void *, int32_t, int32_t);
-
-uint32_t helper_add_setq_arm(void *core, int32_t a, int32_t b)
-{
-    int32_t sum;
-    return __builtin_add_overflow(a, b, &sum) ? add_with_overflow(core, a, b) : (uint32_t)sum;
-}
-
-void meter_on_overflow(uint32_t (*original)(void *, int32_t, int32_t))
-{
-    add_with_overflow = original;
-}
+#include "accesses.h"
+#include "stand_ins.h"
 
 int meter_run(meter *m)
 {
     m->status = RUNNING;
     m->inside = 0;
-    m->cycles = m->call_count = 0;
+    m->cycles = m->data_waits = m->call_count = 0;
     m->deadline = m->limit;
     m->next_poll = m->limit < POLL_CYCLES ? m->limit : POLL_CYCLES;
     m->last = m->owner = NULL;
     leave_it_block(m); /* the last run may have faulted inside one */
     m->write_register(m->engine, m->sp_id, &m->stack_top);
-    return m->start(m->engine, m->driver | 1, 0xFFFFFFFFu, 0, 0);
+    return start(m);
 }

@@ -10,15 +10,23 @@ from ndtc.build.native import load_native
 if TYPE_CHECKING:
     from ndtc.emulator.engine import Engine
 
+_SOURCES = ("meter.c", "memories.h", "accesses.h", "stand_ins.h")
+
+
+def fields(*groups: tuple[type, str]) -> list[tuple[str, type]]:
+    """Those of a C structure, from each type and the names that it has in a row."""
+    return [(name, kind) for kind, names in groups for name in names.split()]
+
 
 @cache
 def meter_library() -> ctypes.CDLL:
-    source = resources.files(__package__).joinpath("meter.c").read_text(encoding="utf-8")
-    return ctypes.CDLL(load_native({"meter.c": source})._name, ctypes.RTLD_GLOBAL)
+    folder = resources.files(__package__)
+    sources = {name: folder.joinpath(name).read_text(encoding="utf-8") for name in _SOURCES}
+    return ctypes.CDLL(load_native(sources)._name, ctypes.RTLD_GLOBAL)
 
 
 def open_engine(model: str) -> Engine:
-    # meter.c replaces one slow function of Unicorn's if it is loaded first, on Linux. Results are the same.
+    # meter.c replaces slow functions of Unicorn's if it is loaded first, on Linux. Results are the same.
     meter = meter_library()
     from ndtc.emulator.engine import Engine
 

@@ -1,11 +1,13 @@
 """The price of an instruction in cycles, from a core's table in `hardware/cores/`."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 from ndtc.emulator.disassembly import Disassembly, Instruction
 from ndtc.emulator.hazards import addresses, early_operands, folds, late_results, shifts_constant
 from ndtc.emulator.operation import PC, S0, Operation, names
 from ndtc.machine.core import Core
+from ndtc.machine.memory import Region
 from ndtc.support.errors import NdtcError
 
 _MULTIPLY_ADDS = names("vmla vmls vnmla vnmls vfma vfms vfnma vfnms")
@@ -20,6 +22,8 @@ _KINDS = (
     | dict.fromkeys(names("vdiv vsqrt"), "float_divide")
     | {"bl": "call"}
 )
+_TURNS = {"own_bus": 0, "shared_bus": 1, "system_bus": 2}
+_UNDESCRIBED = Region(0, 0)
 _FLOAT_ARITHMETIC = names("float float_multiply_add float_divide")
 _SINGLE_LOADS = names("load float_load")
 _SINGLE_ACCESSES = _SINGLE_LOADS | names("store store_indexed float_store")
@@ -43,11 +47,33 @@ def _kind(operation: Operation) -> str:
 
 
 class Pricing:
-    def __init__(self, core: Core, code: Disassembly) -> None:
-        self._name, self._timing, self._code = core.name, core.timing, code
+    def __init__(self, core: Core, code: Disassembly, regions: Sequence[Region] = ()) -> None:
+        self._name, self._timing, self._code, self._regions = core.name, core.timing, code, regions
+        self._shares_bus = any(region.timing.fetch != "own_bus" for region in regions)
+
+    def source(self, address: int) -> Region:
+        """The memory that holds this code."""
+        return next((each for each in self._regions if each.origin <= address < each.end), _UNDESCRIBED)
 
     def price(self, instruction: Instruction) -> int:
         """Cycles for one instruction alone, as if its condition held, and before any refill."""
+        return max(self._in_core(instruction), self._on_bus(instruction))
+
+    def _on_bus(self, instruction: Instruction) -> int:
+        """The turns that it takes on a bus that carries both code and data."""
+        turns, operation = self._turns_to_fetch(instruction.address), instruction.operation
+        words = len(operation.registers) if operation.access else 0
+        return turns and turns * instruction.size // 4 + words
+
+    def _turns_to_fetch(self, address: int) -> int:
+        fetch = self.source(address).timing.fetch if self._shares_bus else "own_bus"
+        if fetch == "never":
+            raise NdtcError(
+                f"there is code at {address:#x}, in a memory that holds data only; link it elsewhere"
+            )
+        return _TURNS[fetch]
+
+    def _in_core(self, instruction: Instruction) -> int:
         operation = instruction.operation
         kind = _kind(operation)
         if kind not in self._timing.cycles:
@@ -68,7 +94,11 @@ class Pricing:
         if second is None:
             return 0
         stall = self._stall(first.operation, second.operation)
-        return stall - self._timing.folding if folds(first, second) else stall
+        if folds(first, second):
+            stall -= self._timing.folding
+        if turns := self._on_bus(second):
+            return max(self._in_core(second) + stall, turns) - self.price(second)
+        return stall
 
     def leaving(self, last: Instruction, previous: Instruction | None) -> int:
         """Cycles added when `last` jumps. With no `previous`, the most that they can be."""
@@ -76,7 +106,11 @@ class Pricing:
         return self._timing.refill + (self._timing.folding if last.condition and tests_at_once else 0)
 
     def landing(self, address: int) -> int:
-        """Cycles added by a jump to `address`, if one fetch there does not bring all that could issue."""
+        """Cycles added by a jump to `address`."""
+        return max(self._turns_to_fetch(address) - 1, 0) + self._split_target(address)
+
+    def _split_target(self, address: int) -> int:
+        """The cost if one fetch there does not bring all that could issue."""
         if not (address & 2 and self._timing.split_target and (first := self._code.at(address))):
             return 0
         second = self._code.after(first)
@@ -108,3 +142,13 @@ class Pricing:
         """Cycles for each of consecutive instructions. What leaving the last one adds is not included."""
         joins = [0, *map(self.falling_through, run, run[1:], strict=False)]
         return [self.price(instruction) + join for instruction, join in zip(run, joins, strict=False)]
+
+    def line_needs(self, address: int) -> list[int]:
+        """For each line of slow memory from `address` through the next branch, the cycles before it."""
+        source, cycles, needs = self.source(address), 0, list[int]()
+        run, line = self._code.to_branch(address) if source.timing.wait_states else [], source.timing.line
+        for instruction, price in zip(run, self.prices(run), strict=True):
+            cycles += price
+            lines = (min(instruction.end, source.end) - 1) // line - address // line + 1
+            needs += [cycles - self.price(instruction)] * (lines - len(needs))
+        return needs

@@ -40,6 +40,7 @@ class Timing(Description, frozen=True):
     result_stall: int = 0
     folding: int = 0
     split_target: int = 0
+    unaligned: int = 0
 
 
 class Processor(Description, frozen=True):

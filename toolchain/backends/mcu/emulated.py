@@ -60,7 +60,7 @@ class FirmwareRunner(Runner):
 
     def worst_case(self) -> int:
         """Cycles that no step can exceed."""
-        return worst_case(self.program, self._function, self.board.core)
+        return worst_case(self.program, self._function, self.board.core, self.board.regions)
 
     def reset(self) -> None:
         self.machine.call(f"{self.library.name}_reset", self.machine.address(STATE_SYMBOL))

@@ -4,18 +4,19 @@ from ndtc.emulator.bound import flags
 from ndtc.emulator.bound.arithmetic import Effect, arithmetic_effect
 from ndtc.emulator.bound.state import STACK, State
 from ndtc.emulator.bound.values import LOST, MASK, Value, add, join, scale
+from ndtc.emulator.bound.waits import Charge
 from ndtc.emulator.disassembly import Instruction
 from ndtc.emulator.operation import PC, SP, Access, Operation
 from ndtc.emulator.program import Program
 
 
-def effect_of(instruction: Instruction, program: Program) -> Effect | None:
+def effect_of(instruction: Instruction, program: Program, charge: Charge | None = None) -> Effect | None:
     """The effect if the instruction's condition holds."""
     operation = instruction.operation
     if operation.access and operation.loads:
-        effect: Effect | None = _load(operation, operation.access, program)
+        effect: Effect | None = _load(operation, operation.access, program, charge)
     elif operation.access and operation.stores:
-        effect = _store(operation, operation.access, certain=True)
+        effect = _store(operation, operation.access, charge, certain=True)
     elif operation.name == "adr":
         address = ((instruction.address + 4) & ~3) + operation.numbers[0]
         return lambda state: state.registers.__setitem__(operation.registers[0], address)
@@ -34,13 +35,13 @@ def effect_of(instruction: Instruction, program: Program) -> Effect | None:
     return with_counter
 
 
-def conditional_effect_of(instruction: Instruction, program: Program) -> Effect | None:
-    operation, effect = instruction.operation, effect_of(instruction, program)
+def conditional_effect_of(instruction: Instruction, program: Program, charge: Charge | None) -> Effect | None:
+    operation, effect = instruction.operation, effect_of(instruction, program, charge)
     if effect is None or instruction.condition is None:
         return effect
     holds, access = flags.HOLDS[instruction.condition], operation.access
     changed = operation.results + ((access.base,) if access and access.step else ())
-    perhaps = _store(operation, access, certain=False) if access and operation.stores else effect
+    perhaps = _store(operation, access, charge, certain=False) if access and operation.stores else effect
 
     def conditional(state: State) -> None:
         verdict = holds(state.flags)
@@ -56,22 +57,26 @@ def conditional_effect_of(instruction: Instruction, program: Program) -> Effect 
     return conditional
 
 
-def _address(state: State, access: Access) -> Value:
+def _address(state: State, access: Access, charge: Charge | None) -> Value:
     """Where the access goes. This also moves the base on."""
     address = base = state.named(access.base)
     if access.step:
         state.registers[access.base] = add(base, access.step)
     if access.index is not None:
         address = add(base, scale(state.registers[access.index], 1 << access.scale))
-    return add(address, access.offset) if access.offset else address
+    if access.offset:
+        address = add(address, access.offset)
+    if charge:
+        charge(state, address)
+    return address
 
 
-def _load(operation: Operation, access: Access, program: Program) -> Effect:
+def _load(operation: Operation, access: Access, program: Program, charge: Charge | None) -> Effect:
     results, width = operation.results, access.width
     is_signed, pops = operation.name.startswith("ldrs"), access.base == SP and access.step > 0
 
     def effect(state: State) -> None:
-        address, registers = _address(state, access), state.registers
+        address, registers = _address(state, access, charge), state.registers
         if type(address) is not int:
             for register in results:
                 registers[register] = None
@@ -97,14 +102,14 @@ def _load(operation: Operation, access: Access, program: Program) -> Effect:
     return effect
 
 
-def _store(operation: Operation, access: Access, certain: bool) -> Effect:
+def _store(operation: Operation, access: Access, charge: Charge | None, certain: bool) -> Effect:
     sources, size = operation.sources, access.width * len(operation.sources)
     keeps = certain and access.width == 4 and not operation.results
     pushes = access.base == SP and access.step < 0
 
     def effect(state: State) -> None:
         words = [state.named(each) if access.base == SP else state.registers[each] for each in sources]
-        address = _address(state, access)
+        address = _address(state, access, charge)
         for register in operation.results:
             state.registers[register] = None
         if type(address) is not int:

@@ -1,16 +1,18 @@
 """A function's basic blocks, in an order where each follows those that lead to it, and its nest of loops."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from ndtc.emulator.bound.arithmetic import Effect
 from ndtc.emulator.bound.effects import conditional_effect_of, effect_of
 from ndtc.emulator.bound.state import Marker, looser
+from ndtc.emulator.bound.waits import Waits
 from ndtc.emulator.disassembly import Disassembly, Instruction
 from ndtc.emulator.program import Program
 from ndtc.emulator.timing import Pricing
 from ndtc.machine.core import Core
+from ndtc.machine.memory import Region
 from ndtc.support.errors import NdtcError
 
 _MARKER = re.compile(r"ndtc_(turns|tests)_(\d+)_\d+")
@@ -49,9 +51,10 @@ class Loop:
 
 
 class Flow:
-    def __init__(self, program: Program, core: Core) -> None:
+    def __init__(self, program: Program, core: Core, regions: Sequence[Region]) -> None:
         self._program, self._code = program, Disassembly(program.read)
-        self.pricing = Pricing(core, self._code)
+        self.pricing = Pricing(core, self._code, regions)
+        self.waits = Waits(regions, self.pricing, core.timing.unaligned)
         self._functions: dict[int, list[Block | Loop]] = {}
         self.blocks: dict[int, dict[int, Block]] = {}  # of each function, by address
         self.markers: dict[int, Marker | None] = {}
@@ -105,15 +108,18 @@ class Flow:
             following = self._code.after(last)
             if _ends_block(last) or last.end in leaders:
                 break
-        branches = last.operation.branches
-        effects = [conditional_effect_of(each, self._program) for each in (run[:-1] if branches else run)]
+        branches, charge = last.operation.branches, self.waits.charge_for
+        effects = [
+            conditional_effect_of(each, self._program, charge(each.operation))
+            for each in (run[:-1] if branches else run)
+        ]
         markers = [self.markers[each.address] for each in run if each.address in self.markers]
         return Block(
             address=address,
             length=len(run),
             effects=[effect for effect in effects if effect],
             last=last,
-            branch_effect=effect_of(last, self._program) if branches else None,
+            branch_effect=effect_of(last, self._program, charge(last.operation)) if branches else None,
             calls=self._is_call(last),
             compared=_compared(run),
             cycles=sum(self.pricing.prices(run)),

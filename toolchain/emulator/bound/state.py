@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ndtc.emulator.bound.epochs import Epochs
 from ndtc.emulator.bound.flags import UNKNOWN, Flags, join_flags
 from ndtc.emulator.bound.values import LOST, MASK, Value, hint_of, join, unknown
 from ndtc.emulator.operation import PC, REGISTER_COUNT, SP
@@ -10,6 +11,7 @@ from ndtc.emulator.operation import PC, REGISTER_COUNT, SP
 # Made-up addresses, in a part of the map that holds no memory.
 STACK = range(0xD000_0000, 0xD800_0000)
 STACK_TOP = 0xD400_0000
+ARGUMENTS = range(0xC000_0000, 0xC800_0000)
 _ARGUMENT = 0xC400_0000
 # A pointer whose hint is smaller than this is a bare index, so it could point anywhere.
 _SMALLEST_ADDRESS = 0x400
@@ -35,6 +37,7 @@ class State:
     marker: Marker | None = None
     tests_passed: int = 0  # in the innermost loop
     phase: int = 0  # differs between paths that parted before the last test of an interleaved loop's counter
+    paid: dict[Epochs, tuple[int, int]] = field(default_factory=dict)
 
     @classmethod
     def on_entry(cls) -> State:
@@ -53,6 +56,7 @@ class State:
             self.marker,
             self.tests_passed,
             self.phase,
+            self.paid.copy(),
         )
 
     def absorb(self, other: State) -> State:
@@ -63,6 +67,9 @@ class State:
         self.words = _join_words(self.words, other.words, made)
         self.pushed = _join_words(self.pushed, other.pushed, made)
         self.flags = join_flags(self.flags, other.flags)
+        if self.paid != other.paid:
+            for cache in self.paid | other.paid:
+                cache.share(self, other)
         self.cycles = max(self.cycles, other.cycles)
         self.phase = max(self.phase, other.phase)
         self.tests_passed = min(self.tests_passed, other.tests_passed)

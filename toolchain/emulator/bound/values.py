@@ -18,15 +18,28 @@ _MOST_TERMS = 3
 _unknowns = count()
 
 
-def unknown(hint: int = 0) -> Value:
-    return ((next(_unknowns), 1),), hint
+def unknown(hint: int = 0, odd: int = 0) -> Value:
+    """Its name ends in those of its two lowest bits that were seen to vary."""
+    return ((next(_unknowns) << 2 | odd, 1),), hint
+
+
+def low_bits(value: Value) -> int:
+    """Which of the two lowest bits the unknowns may set.
+
+    A pointer, or a distance in bytes, that comes straight from memory is taken to be aligned.
+    """
+    odd = 0
+    if type(value) is tuple:
+        for name, factor in value[0]:
+            odd |= name if factor in (1, MASK) else factor
+    return 3 if odd & 1 else odd & 2
 
 
 def outcome(operation: str, a: Value, b: Value, hint: int = 0) -> Value:
     """The result of an operation that is not followed. The same operands give the same unknown."""
     if a is None or b is None or a is LOST or b is LOST:
         return unknown(hint)
-    return ((hash((operation, frozenset([a, b]) if operation == "and" else (a, b))), 1),), hint
+    return ((hash((operation, frozenset([a, b]) if operation == "and" else (a, b))) << 2, 1),), hint
 
 
 def signed(word: int) -> int:
@@ -49,14 +62,14 @@ def add(a: Value, b: Value) -> Value:
     if a is LOST and b is LOST:
         return LOST
     if type(a) is not tuple or type(b) is not tuple:
-        return unknown(hint_of(a) or hint_of(b))
+        return unknown(hint_of(a) or hint_of(b), low_bits(a) | low_bits(b))
     offset = (a[1] + b[1]) & MASK
     factors = dict(a[0])
     for name, factor in b[0]:
         if total := (factors.pop(name, 0) + factor) & MASK:
             factors[name] = total
     if len(factors) > _MOST_TERMS:
-        return unknown(offset)
+        return unknown(offset, low_bits(a) | low_bits(b))
     return (tuple(sorted(factors.items())), offset) if factors else offset
 
 
@@ -88,5 +101,6 @@ def join(a: Value, b: Value, made: dict[tuple, tuple]) -> Value:
     terms_a, offset_a = a if type(a) is tuple else ((), a)
     terms_b, offset_b = b if type(b) is tuple else ((), b)
     distance = signed((offset_b - offset_a) & MASK)
-    terms = made.setdefault((terms_a, terms_b, distance), unknown()[0])
+    odd = low_bits(a) | low_bits(b) | distance & 3
+    terms = made.setdefault((terms_a, terms_b, distance), unknown(odd=odd)[0])
     return terms, offset_a if distance >= 0 else offset_b

@@ -1,7 +1,7 @@
 """Abstract execution of every path at once."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ndtc.emulator.bound import flags
 from ndtc.emulator.bound.flow import TRAPS, Block, Flow, Loop, Unbounded
@@ -10,6 +10,7 @@ from ndtc.emulator.bound.state import State, looser
 from ndtc.emulator.operation import LR, PC, SP
 from ndtc.emulator.program import Program
 from ndtc.machine.core import Core
+from ndtc.machine.memory import Region
 
 MOST_INSTRUCTIONS = 50_000_000
 _BLOCK_COPY = re.compile(r"(__aeabi_)?mem(cpy|move|set|clr)[48]?")
@@ -23,10 +24,15 @@ _SCRATCH_REGISTERS = (0, 1, 2, 3, 12, LR)
 
 class Walker:
     def __init__(
-        self, program: Program, core: Core, advance: Callable[[float], None] = lambda _: None
+        self,
+        program: Program,
+        core: Core,
+        regions: Sequence[Region] = (),
+        advance: Callable[[float], None] = lambda _: None,
     ) -> None:
         self._program = program
-        self._flow = Flow(program, core)
+        self._flow = Flow(program, core, regions)
+        self._waits = self._flow.waits
         self._executed = self._reported = 0
         self._advance = advance
         # The compiler's arithmetic helpers touch no memory of the caller's, so one bound serves every call.
@@ -41,11 +47,15 @@ class Walker:
 
     def bound(self, entry: int) -> int:
         state = State.on_entry()
+        self._waits.fetch(state, entry)
+        return self._call_afresh(entry, state).cycles
+
+    def _call_afresh(self, entry: int, state: State) -> State:
         state.registers[LR] = _OUTSIDE | 1
         final = self._call(entry, state, _OUTSIDE)
         if final is None:
             raise Unbounded(f"no path from {self._program.describe(entry)} returns")
-        return final.cycles
+        return final
 
     def _call(self, entry: int, state: State, return_address: int) -> State | None:
         if len(state.frames) > _DEEPEST_CALL:
@@ -79,12 +89,23 @@ class Walker:
         return call
 
     def _call_helper(self, entry: int, state: State, return_address: int) -> State:
-        cycles = self._helpers[entry] = self._helpers[entry] or self.bound(entry)
-        state.cycles += cycles + self._flow.pricing.landing(return_address)
+        cycles = self._helpers[entry]
+        if cycles is None or self._waits.has_caches:
+            inner = State.on_entry()
+            inner.paid = state.paid
+            inner = self._call_afresh(entry, inner)
+            cycles = self._helpers[entry] = inner.cycles
+            state.paid = inner.paid
+        state.cycles += cycles
+        self._land(state, return_address)
         state.flags = flags.UNKNOWN
         for register in _SCRATCH_REGISTERS:
             state.registers[register] = None
         return state
+
+    def _land(self, state: State, address: int, latest: int = -1) -> None:
+        state.cycles += self._flow.pricing.landing(address)
+        self._waits.fetch(state, address, latest)
 
     def _run(self, parts: list[Block | Loop], call: Frontier) -> None:
         for part in parts:
@@ -176,6 +197,7 @@ class Walker:
                 falling.assume_zero(tested.tested)
         if not taken:
             falling.cycles += block.fall
+            self._waits.fetch(falling, last.end, last.end - 1)
             call.send(last.end, falling)
         if taken is not False:
             state.cycles += block.jump
@@ -219,14 +241,14 @@ class Walker:
         if operation.name in ("bl", "blx"):
             state.registers[LR] = last.end | 1
         if last.target is not None and not block.calls:
-            state.cycles += self._flow.pricing.landing(last.target)
+            self._land(state, last.target, last.end - 1)
             call.send(last.target, state)
             return
         if type(target) is not int or operation.name in ("tbb", "tbh"):
             where = self._program.describe(last.address)
             raise Unbounded(f"the jump at {where} is computed; build with -fno-jump-tables")
         target &= ~1
-        state.cycles += self._flow.pricing.landing(target)
+        self._land(state, target, last.end - 1)
         if not block.calls and target == call.return_address:
             call.send(RETURN, state)
             return

@@ -1,0 +1,104 @@
+"""The most that a path can wait for memory, by the rules of memories.h."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+from ndtc.emulator.bound.epochs import Epochs
+from ndtc.emulator.bound.state import ARGUMENTS, STACK, State
+from ndtc.emulator.bound.values import Value, hint_of, low_bits, unknown
+from ndtc.emulator.operation import Operation
+from ndtc.emulator.timing import Pricing
+from ndtc.machine.memory import Region
+
+Charge = Callable[[State, Value], None]
+_FETCH_AHEAD = 3
+_STACK_BASE = unknown()[0]
+
+
+class _SlowMemory:
+    def __init__(self, region: Region) -> None:
+        self.region, timing = region, region.timing
+        self.line, self.wait_states = timing.line, timing.wait_states or 0
+        code, data = timing.cache or timing.code_cache, timing.data_cache
+        self.code = code and Epochs(*timing.shape(code), self.wait_states)
+        self.data = self.code if timing.cache else data and Epochs(*timing.shape(data), self.wait_states)
+
+    def fetches(self, address: int, needs: list[int]) -> list[tuple[int, int]]:
+        """Each line of a run, and the longest wait for it. Its read began while the one before ran."""
+        ahead = [after - before for before, after in pairwise(needs)]
+        if not self.region.timing.prefetch:
+            ahead = [min(cycles, _FETCH_AHEAD) for cycles in ahead]
+        waits = [min(max(self.wait_states + 1 - cycles, 0), self.wait_states) for cycles in (0, *ahead)]
+        return list(enumerate(waits, address // self.line))
+
+    def read(self, state: State, address: Value, width: int, count: int) -> None:
+        terms, offset = address if type(address) is tuple else ((), address)
+        if self.data is None:
+            straddles = (low_bits(address) | offset) & (width - 1)
+            state.cycles += self.wait_states * count * (2 if straddles else 1)
+            return
+        # Lines are counted from the one that the terms point into, and they may point up to its end.
+        stride = min([self.line, *(factor & -factor for _, factor in terms)])
+        if not (low_bits(address) | offset) & (width - 1):
+            stride = max(stride, width)
+        for start in range(offset, offset + width * count, width):
+            for line in range(start // self.line, (start + width - 1 + self.line - stride) // self.line + 1):
+                self.data.touch(state, terms, line, self.wait_states)
+
+
+class Waits:
+    def __init__(self, regions: Sequence[Region], pricing: Pricing, unaligned: int) -> None:
+        self._regions, self._pricing, self._unaligned = regions, pricing, unaligned
+        self._slow = {region.origin: _SlowMemory(region) for region in regions if region.timing.wait_states}
+        self._runs: dict[int, tuple[_SlowMemory | None, list[tuple[int, int]]]] = {}
+        self.has_caches = any(memory.code or memory.data for memory in self._slow.values())
+
+    def fetch(self, state: State, address: int, latest: int = -1) -> None:
+        """Wait for the code from `address` to the next branch. `latest` is the last byte that was fetched."""
+        if not self._slow:
+            return
+        if address not in self._runs:
+            needs = self._pricing.line_needs(address)
+            memory = self._slow[self._pricing.source(address).origin] if needs else None
+            self._runs[address] = memory, memory.fetches(address, needs) if memory else []
+        memory, fetches = self._runs[address]
+        if memory:
+            for line, wait in fetches[latest // memory.line == address // memory.line :]:
+                if memory.code:
+                    memory.code.touch(state, (), line, wait)
+                else:
+                    state.cycles += wait
+
+    def charge_for(self, operation: Operation) -> Charge | None:
+        """What adds the waits of a load or a store, given its address."""
+        if not operation.access:
+            return None
+        width, count = operation.access.width, len(operation.registers)
+        # Other accesses fault if they are not aligned.
+        single = count == 1 and operation.name.startswith(("ldr", "str"))
+        mask = width - 1 if single and self._unaligned else 0
+        reads = operation.loads and bool(self._slow)
+
+        def charge(state: State, address: Value) -> None:
+            if odd := mask and mask & (
+                address if type(address) is int else low_bits(address) | hint_of(address)
+            ):
+                state.cycles += self._unaligned * (2 if width == 4 and odd & 1 else 1)
+            if reads:
+                self._read(state, address, width, count)
+
+        return charge if mask or reads else None
+
+    def _read(self, state: State, address: Value, width: int, count: int) -> None:
+        if type(address) not in (int, tuple):
+            address = unknown()
+        hint = hint_of(address)
+        if hint in STACK or hint in ARGUMENTS:
+            memories = [memory for memory in self._slow.values() if memory.region.writable]
+            address = (_STACK_BASE, address) if type(address) is int else address
+        elif home := next((each for each in self._regions if each.origin <= hint < each.end), None):
+            memories = [self._slow[home.origin]] if home.timing.wait_states else []
+        else:
+            memories = [] if type(address) is int else list(self._slow.values())
+        for memory in memories:
+            memory.read(state, address, width, count)
