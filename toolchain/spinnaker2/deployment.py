@@ -73,7 +73,8 @@ def _describe_time(placement: Placement, bin_s: float | None) -> str:
 def _custom_model(image: Image) -> dict[str, bytes | str]:
     sources = image.sources | firmware_sources("mcu/memory.c")
     units = sorted(name for name in sources if name.endswith(".c"))
-    build = render_firmware("spinnaker2/CMakeLists.txt.j2", units=units, weights=WEIGHTS_ADDRESS)
+    flags = (*CORE.compiler.flags, *CORE.compiler.gcc_flags)
+    build = render_firmware("spinnaker2/CMakeLists.txt.j2", units=units, flags=flags, weights=WEIGHTS_ADDRESS)
     files: dict[str, bytes | str] = {
         f"custom_model/ndtc_decoder/{name}": text for name, text in sources.items()
     }
