@@ -123,7 +123,7 @@ def generate(
         unused = [
             f"(void){each};" for each in ("state", "input", "output") if not re.search(rf"\b{each}\b", text)
         ]
-        lines[:0] = [*storage.declarations, *[""] * bool(storage.declarations), *unused]
+        lines[:0] = [*storage.declarations, "", *unused] if storage.declarations else unused
     values = {
         "name": name,
         "NAME": name.upper(),
@@ -143,7 +143,7 @@ def generate(
         "library/decoder.c.j2",
         headers=[*headers, *files],
         functions=functions,
-        reset=storage.reset or ["(void)state;"] * bool(storage.fields),
+        reset=storage.reset or (["(void)state;"] if storage.fields else []),
         phases=phases,
         checksums=tables.checksums(),
         **values,

@@ -13,7 +13,7 @@ from ndtc.codegen.kernels.routines import Routines
 from ndtc.codegen.operations import LIST
 from ndtc.codegen.tables import ALWAYS
 from ndtc.codegen.text import BYTES, narrowest
-from ndtc.graph import Graph, Node
+from ndtc.graph import Graph, Node, ops
 from ndtc.graph.bounds import Bounds, bounds
 from ndtc.machine.core import Processor
 
@@ -26,7 +26,7 @@ FEWEST_PRUNED_WEIGHTS = 256
 
 def _cheapest(site: Site, kernels: Iterable[Kernel]) -> Kernel:
     weight, price = site.node["weight"], CYCLES_PER_BYTE[bool(site.node["compact"])]
-    may_prune = site.node.op == "linear" and weight.size >= FEWEST_PRUNED_WEIGHTS
+    may_prune = site.node.op is ops.LINEAR and weight.size >= FEWEST_PRUNED_WEIGHTS
     if may_prune and np.count_nonzero(weight) <= PRUNED * weight.size + 1:
         kernels = (kernel for kernel in kernels if kernel.method.skips_zero_weights)
     return min(kernels, key=lambda kernel: kernel.cycles + price * kernel.flash)
@@ -34,7 +34,7 @@ def _cheapest(site: Site, kernels: Iterable[Kernel]) -> Kernel:
 
 def _chosen(site: Site, may_list: bool) -> tuple[Kernel, Kernel]:
     """The best kernel on the site's core, and the best in plain C."""
-    if site.node.op == "conv":
+    if site.node.op is ops.CONV:
         kernels = [by_events(site), *by_patches(site)]
     else:
         kernels = [kernel for kernel in offered(site) if may_list or not kernel.listing]
@@ -46,7 +46,7 @@ def with_lists(graph: Graph, core: Processor) -> Graph:
     known = bounds(graph)
 
     def rule(node: Node, original: Node) -> Node | None:
-        if node.op != "linear" or node.dtype != "int32":
+        if node.op is not ops.LINEAR or node.dtype != "int32":
             return None
         (x,), reached = node.inputs, known[original.inputs[0]]
         kernels = _chosen(Site(node, narrowest(reached), reached, core), may_list=True)
@@ -64,7 +64,7 @@ def write_product(
     """Write the stage's body, and say which kernel it uses on `core`."""
     (x,) = node.inputs
     site = Site(node, function.ctype(x), known[x], core)
-    best, plain = x["kernels"] if x.op == "list" else _chosen(site, may_list=False)
+    best, plain = x["kernels"] if x.op is LIST else _chosen(site, may_list=False)
     call = Call(function, routines, function.pointer(x), function.write(node), ALWAYS)
     if best is plain:
         function.body += plain.write(call)

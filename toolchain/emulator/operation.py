@@ -124,7 +124,9 @@ def _list_access(name: str, registers: tuple[int, ...], writes_back: bool) -> tu
         base, registers = registers[0], registers[1:]
     size = 4 * len(registers)
     offset, step = (-size, -size) if name.endswith(("push", "db")) else (0, size)
-    return Access(base, None, 0, offset, step if writes_back else 0, 4), registers
+    return Access(
+        base, index=None, scale=0, offset=offset, step=step if writes_back else 0, width=4
+    ), registers
 
 
 def _single_access(name: str, text: str) -> Access | None:

@@ -9,7 +9,7 @@ from typing import Any, Union
 
 import numpy as np
 
-from ndtc.graph import Builder, Node
+from ndtc.graph import Builder, Node, ops
 from ndtc.graph.operations import Array, conv_output_shape
 from ndtc.support.errors import NdtcError
 
@@ -54,7 +54,7 @@ class Space:
         return operand if isinstance(operand, Tensor) else self.constant(operand)
 
     def wrap(self, node: Node, shape: Sequence[int] = (-1,)) -> Tensor:
-        if node.op == "const":
+        if node.op is ops.CONST:
             return self.constant(node["value"]).reshape(shape)
         if node not in self._numbers:
             self._numbers[node] = len(self._nodes)

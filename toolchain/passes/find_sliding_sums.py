@@ -47,7 +47,7 @@ def find_sliding_sums(graph: Graph) -> Graph:
             terms = _addends(graph, original)
         if len(terms) >= SHORTEST_WINDOW and (window := _window(graph, terms)) and window[0] in rewritten:
             newest, length = window
-            node = b.node("window_sum", [rewritten[newest]], node.size, "float32", steps=length)
+            node = b.node(ops.WINDOW_SUM, [rewritten[newest]], node.size, "float32", steps=length)
         rewritten[original] = node
         return node
 

@@ -58,7 +58,10 @@ class OperationCounter:
         self.graph, self.steps = graph, 0
         self.layers: dict[str, Tally] = defaultdict(Tally)
         self._products = {
-            node: (int(fan_out(node, False).sum()), fan_out(node, True).astype(np.float64))
+            node: (
+                int(fan_out(node, skip_zero_weights=False).sum()),
+                fan_out(node, skip_zero_weights=True).astype(np.float64),
+            )
             for node in graph.nodes
             if node.op.product
         }

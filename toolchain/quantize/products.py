@@ -107,7 +107,9 @@ class Product:
         totals = rows.sum(axis=1) / (1.7 if self.proved.low >= 0 else 1)
 
         def noise(bits: int) -> float:
-            steps = np.maximum(1 / self.precision.largest_weight, totals * 2**bits / self._largest_sum(False))
+            steps = np.maximum(
+                1 / self.precision.largest_weight, totals * 2**bits / self._largest_sum(exact=False)
+            )
             return float((steps**2).sum() * power + input_noise / 4**bits)
 
         # A sliding sum takes the difference of two inputs, which needs one more bit.

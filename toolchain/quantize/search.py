@@ -51,7 +51,7 @@ class Quantized:
 
 def described(product: Node) -> str:
     """A quantized product's precision, in words."""
-    return product["weight"].dtype.name + ", 64-bit sums" * bool(product.attrs.get("shift"))
+    return product["weight"].dtype.name + (", 64-bit sums" if product.attrs.get("shift") else "")
 
 
 def held_out_start(steps: int) -> int:

@@ -100,6 +100,6 @@ def covered(intervals: np.ndarray, grid: Grid, touching: bool = False) -> np.nda
     starts, ends = (intervals[intervals[:, 0] < intervals[:, 1]].T - grid.start_s) / grid.bin_s
     edges = np.floor(starts + EDGE) if touching else np.ceil(starts - EDGE), np.ceil(ends - EDGE)
     opened, closed = (
-        np.bincount(np.clip(each, 0, grid.bins).astype(np.intp), None, grid.bins + 1) for each in edges
+        np.bincount(np.clip(each, 0, grid.bins).astype(np.intp), minlength=grid.bins + 1) for each in edges
     )
     return np.cumsum(opened - closed)[:-1] > 0

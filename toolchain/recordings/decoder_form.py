@@ -54,7 +54,11 @@ def holds_rates(recording: Recording) -> bool | None:
         return None
     spikes = values[values != 0] * recording.bin_s
     whole = np.rint(spikes)
-    return True if whole.min() == 1 < whole.size < values.size and np.allclose(spikes, whole, 1e-3) else None
+    return (
+        True
+        if whole.min() == 1 < whole.size < values.size and np.allclose(spikes, whole, rtol=1e-3)
+        else None
+    )
 
 
 def _rebin(recording: Recording, width: float, wanted: float) -> Recording:

@@ -95,7 +95,7 @@ class _Version73:
     def _describe(self, member: Any) -> Variable:
         read = partial(self._value, member)
         if "MATLAB_sparse" in member.attrs:
-            return Variable(read, (int(member.attrs["MATLAB_sparse"]), len(member["jc"]) - 1), True)
+            return Variable(read, (int(member.attrs["MATLAB_sparse"]), len(member["jc"]) - 1), numeric=True)
         if not hasattr(member, "shape"):
             return Variable(read, (1, 1))
         shape = (0, 0) if member.attrs.get("MATLAB_empty") else (member.shape or ())[::-1]

@@ -139,7 +139,8 @@ def _absolutes(found: Profile) -> list[Outcome]:
 def _budgeted(old: Baseline, new: Baseline, limits: dict[str, Budget]) -> list[Outcome]:
     if old.outputs.shape != new.outputs.shape:
         reason = f"their shape is {new.outputs.shape}, and was {old.outputs.shape}"
-        return [Outcome("outputs", False, (str(old.outputs.shape), str(new.outputs.shape), "", ""), reason)]
+        cells = str(old.outputs.shape), str(new.outputs.shape), "", ""
+        return [Outcome("outputs", passed=False, cells=cells, reason=reason)]
     before = old.figures | {"outputs.r2": 1.0, "outputs.max_error": 0.0}
     near = closeness(old.outputs, new.outputs)
     now = new.figures | {"outputs.r2": near["worst_r2"], "outputs.max_error": near["max_error"]}

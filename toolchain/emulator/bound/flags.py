@@ -39,7 +39,7 @@ def of_difference(a: Value, b: Value, result: Value) -> Flags:
     negative, zero = result > 0x7FFF_FFFF, result == 0
     if type(a) is int:
         return Flags(negative, zero, a >= b, signed(a) - signed(b) != signed(result))
-    return Flags(negative, zero, unwrapped=Flags(negative, zero, not negative, False))
+    return Flags(negative, zero, unwrapped=Flags(negative, zero, c=not negative, v=False))
 
 
 def join_flags(a: Flags, b: Flags) -> Flags:

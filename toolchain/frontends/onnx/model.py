@@ -28,7 +28,7 @@ from ndtc.frontends.onnx.runtime import Runtime
 from ndtc.frontends.states import every_pairing, pairings
 from ndtc.frontends.tensor import Space, Tensor, Unsupported
 from ndtc.frontends.timeline import Site, Timeline
-from ndtc.graph import Builder, Graph, Node
+from ndtc.graph import Builder, Graph, Node, ops
 from ndtc.graph.ir import ordered
 from ndtc.graph.operations import Array
 from ndtc.support.errors import NdtcError
@@ -235,7 +235,9 @@ class OnnxModel:
             builder.update(memory, run.outputs[wiring.state[name]].node)
         # A test of the stored membrane alone is a neuron's reset, not its spike.
         activations = [tensor.node for _, tensor in run.activations]
-        builder.activations += [node for node in activations if node.op != "gt" or source in ordered([node])]
+        builder.activations += [
+            node for node in activations if node.op is not ops.GT or source in ordered([node])
+        ]
         answer = convention.answers({key: each.addresses for key, each in run.outputs.items()})[-1]
         return check(_restore_initial_states(builder.graph(source, space.node(answer))), 0)
 
@@ -266,16 +268,16 @@ def _restore_initial_states(graph: Graph) -> Graph:
     builder = Builder()
 
     def is_constant(node: Node, value: float) -> bool:
-        return node.op == "const" and bool(np.all(node["value"] == value))
+        return node.op is ops.CONST and bool(np.all(node["value"] == value))
 
     def rule(node: Node, original: Node) -> Node | None:
-        if original.op != "select":
+        if original.op is not ops.SELECT:
             return None
         test, state, initial = original.inputs
-        if (test.op, state.op, initial.op) != ("gt", "state", "const") or state.size != node.size:
+        if (test.op, state.op, initial.op) != (ops.GT, ops.STATE, ops.CONST) or state.size != node.size:
             return None
         flag, level = test.inputs
-        if flag.op != "state" or not (is_constant(graph.updates[flag], 1) and is_constant(level, 0)):
+        if flag.op is not ops.STATE or not (is_constant(graph.updates[flag], 1) and is_constant(level, 0)):
             return None
         builder.layer = node.layer
         restored = builder.state(np.broadcast_to(initial["value"], state.size))

@@ -90,7 +90,7 @@ class LinearMap:
                 "a product with a spike other than a plain reset (such as a pause after the spike, "
                 "a graded event, or reading a membrane that resets)",
             )
-        return inexpressible(node, NAMES["mul"])
+        return inexpressible(node, NAMES[ops.MUL])
 
 
 def diagonal(matrix: Matrix) -> Array | None:

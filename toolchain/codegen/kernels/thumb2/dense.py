@@ -145,7 +145,8 @@ class Dense:
         lines += self._copy(saved) if self.copies else [f"str r1, [sp, #{INPUT}]"]
         if tiles:
             lines += [".p2align 2", "1:", *self._tile(self.tile_rows, saved), f"str r2, [sp, #{RESULTS}]"]
-            lines += ["cmp r2, r3", "bne 1b"] * (tiles > 1)
+            if tiles > 1:
+                lines += ["cmp r2, r3", "bne 1b"]
         return lines + (self._tile(rest, saved) if rest else [])
 
     def cost(self) -> tuple[float, float]:

@@ -158,7 +158,8 @@ class Pass:
     def call(self, routines: Routines, *arguments: str) -> str:
         kind = "spikes" if self.spikes else "events"
         start = "zero" if self.from_zero or self.leaves_halves else "start"
-        start += ", the half-width sums" * self.takes_halves
+        if self.takes_halves:
+            start += ", the half-width sums"
         sums = "half-width sums" if self.leaves_halves else "sums"
         summary = f"{self.outputs} {sums}: {start} and the columns of {self.events} {kind}"
         role = f"add_{self.events}_{kind}"

@@ -106,7 +106,9 @@ class _Events:
                 passes(self._graded(MOST_GRADED), site.inputs, site.inputs // MOST_GRADED),
             ]
             lines.append(passes(self._graded(1), site.inputs, MOST_GRADED - 1))
-        return lines + [f"NDTC_NARROW({call.results}, sums, {site.outputs}, {site.shift})"] * full.wide
+        if full.wide:
+            lines.append(f"NDTC_NARROW({call.results}, sums, {site.outputs}, {site.shift})")
+        return lines
 
 
 def spikes_in_16_bits(weight: np.ndarray) -> int:
@@ -121,7 +123,9 @@ def event_kernels(site: Site) -> Iterator[Kernel]:
     if site.inputs > MOST_INPUTS or 2 * site.outputs > MOST_COLUMN_BYTES:
         return
     packed = spikes_in_16_bits(weight)
-    kinds = [(MOST_GRADED, False), *[(packed, True)] * (counts and packed >= MOST_GRADED and not site.shift)]
+    kinds = [(MOST_GRADED, False)]
+    if counts and packed >= MOST_GRADED and not site.shift:
+        kinds.append((packed, True))
     # Each four sums lend their first two words to their halves.
     fits_halves = (
         site.outputs % 4 != 1 and product_bounds(weight, np.zeros(1), Interval(0, 1)).magnitude <= 32767
@@ -132,11 +136,11 @@ def event_kernels(site: Site) -> Iterator[Kernel]:
         unrolled = (2 if compact else 8) * weight_bytes
         full = Pass(most, site.outputs, weight_bytes, spikes, bool(site.shift), unrolled)
         scan = Scan(site.inputs, binary, spikes and not binary, compact) if counts else None
-        halves = [replace(full, takes_halves=True, leaves_halves=True)] * (
-            spikes and weight_bytes == 1 and fits_halves
-        )
-        for kernel in (_Events(site, each, scan) for each in (full, *halves)):
-            detail = f"{'packed spikes, ' * spikes}int{8 * weight_bytes}"
+        forms = [full]
+        if spikes and weight_bytes == 1 and fits_halves:
+            forms.append(replace(full, takes_halves=True, leaves_halves=True))
+        for kernel in (_Events(site, each, scan) for each in forms):
+            detail = f"{'packed spikes, ' if spikes else ''}int{8 * weight_bytes}"
             flash = weight.size * weight_bytes + kernel.code_bytes()
             yield Kernel(
                 Method.EVENTS, detail, kernel.cycles(), flash, kernel.write, listing, reads_words=True

@@ -56,12 +56,14 @@ class FewOutputs:
             for index, word in batch:
                 lines += word_load(word, "r0", 4 * (first + index), self.inputs, self.free[-1])
             for index, word in batch:
-                lines += [f"orr {ALL_BITS}, {ALL_BITS}, {word}"] * self.checks
-                lines += [f"orr{'s' * (index == count - 1)} {MASK}, {MASK}, {word}, lsl #{index}"] * bool(
-                    index
-                )
+                if self.checks:
+                    lines.append(f"orr {ALL_BITS}, {ALL_BITS}, {word}")
+                if index:
+                    lines.append(
+                        f"{'orrs' if index == count - 1 else 'orr'} {MASK}, {MASK}, {word}, lsl #{index}"
+                    )
             done += len(batch)
-        return lines + [f"cmp {MASK}, #0"] * (count == 1)
+        return [*lines, f"cmp {MASK}, #0"] if count == 1 else lines
 
     def _spike(self) -> list[str]:
         place, bit = self.free[:2]
@@ -78,7 +80,7 @@ class FewOutputs:
             additions = [f"sadd16 {total}, {total}, {word}" for total, word in zip(sums, words, strict=True)]
         else:
             additions = [
-                f"sxtah {total}, {total}, {words[index // 2]}{', ror #16' * (index % 2)}"
+                f"sxtah {total}, {total}, {words[index // 2]}{', ror #16' if index % 2 else ''}"
                 for index, total in enumerate(sums)
             ]
         if len(set(words)) < len(words):
@@ -86,12 +88,14 @@ class FewOutputs:
         return [*lines, *loads[::-1], *additions]
 
     def body(self) -> list[str]:
-        lines = [f"mov {TOP_BIT}, #0x80000000", *[f"mov {ALL_BITS}, #0"] * self.checks, "str r2, [sp]"]
+        clearing = [f"mov {ALL_BITS}, #0"] if self.checks else []
+        lines = [f"mov {TOP_BIT}, #0x80000000", *clearing, "str r2, [sp]"]
         lines += (
             [f"mov {total}, #0" for total in self.sums] if self.packed else [moved("ldm", "r1", self.sums)]
         )
         for first in range(0, math.ceil(self.inputs / 4), 8):
-            lines += [f"add r1, r1, #{32 << self.column_shift}"] * bool(first)
+            if first:
+                lines.append(f"add r1, r1, #{32 << self.column_shift}")
             lines += [
                 *self._mask(first),
                 "beq 2f",
@@ -110,14 +114,14 @@ class FewOutputs:
                 for index, total in enumerate(results)
             ]
             lines += [
-                f"sxtah {total}, {total}, {self.sums[index // 2]}{', ror #16' * (index % 2)}"
+                f"sxtah {total}, {total}, {self.sums[index // 2]}{', ror #16' if index % 2 else ''}"
                 for index, total in enumerate(results)
             ]
         lines += [
             "ldr r2, [sp]",
             *(f"str {total}, [r2, #{4 * index}]" for index, total in enumerate(results)),
         ]
-        return lines + [f"and r0, {ALL_BITS}, #0xFEFEFEFE"] * self.checks
+        return [*lines, f"and r0, {ALL_BITS}, #0xFEFEFEFE"] if self.checks else lines
 
     def cycles(self, events: float) -> float:
         return (
@@ -147,7 +151,8 @@ def few_output_kernels(site: Site) -> Iterator[Kernel]:
     def write(call: Call) -> list[str]:
         role, result = f"add_spikes_{site.inputs}x{site.outputs}", "uint32_t" if checks else "void"
         summary = f"{site.inputs} spikes to {site.outputs} sums."
-        summary += " Returns zero unless a count is above 1." * checks
+        if checks:
+            summary += " Returns zero unless a count is above 1."
         parameters = ["const uint8_t *x", "const uint32_t *columns", "int32_t *sums"]
         routine = call.routines.add(
             role, summary, parameters, lambda saved: replace(kernel, saved=saved).body(), 4, result

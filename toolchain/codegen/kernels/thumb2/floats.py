@@ -77,13 +77,20 @@ class Floats:
         lines = [f"mov r3, {start}", "cmp r3, r12", "beq 4f", "2:", "ldrh r5, [r3], #2"]
         lines += [f"mla r4, r5, {stride}, r0", "ldr r5, [r1, r5, lsl #2]"]
         if self.spikes:
-            lines += [f"cmp r5, {ONE}", "bne 3f", *self._column(rows, False), *onward, "b 4f", "3:"]
-        return [*lines, "vmov s0, r5", *self._column(rows, True), *onward, "4:"]
+            lines += [
+                f"cmp r5, {ONE}",
+                "bne 3f",
+                *self._column(rows, multiplies=False),
+                *onward,
+                "b 4f",
+                "3:",
+            ]
+        return [*lines, "vmov s0, r5", *self._column(rows, multiplies=True), *onward, "4:"]
 
     def _all_columns(self, rows: int) -> list[str]:
         column = [
             "vldmia r3!, {s0}",
-            *self._column(rows, True),
+            *self._column(rows, multiplies=True),
             *added("r4", "r4", 4 * (self.outputs - rows)),
         ]
         unrolled = MACS_IN_A_TURN // rows
@@ -129,7 +136,7 @@ def _write(site: Site, kernel: Floats, call: Call) -> list[str]:
     table = call.table(
         "columns", np.vstack([part for weight, bias in site.weight_groups for part in (bias, weight.T)])
     )
-    bound = [f"NDTC_AT_MOST_TESTS({site.inputs});"] * kernel.events
+    bound = [f"NDTC_AT_MOST_TESTS({site.inputs});"] if kernel.events else []
     return [*bound, f"{routine}({table}, {call.x}, {call.results});"]
 
 

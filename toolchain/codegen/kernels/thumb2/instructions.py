@@ -14,7 +14,8 @@ def word_load(register: str, base: str, offset: int, size: int, scratch: str) ->
             f"orr {register}, {register}, {scratch}, lsl #16",
         ]
         return [f"ldrh {place}", *third]
-    return [f"ldr{'b' * (left == 1)}{'h' * (left == 2)} {place}"]
+    load = {1: "ldrb", 2: "ldrh"}.get(left, "ldr")
+    return [f"{load} {place}"]
 
 
 def cycles_of(lines: Sequence[str]) -> int:

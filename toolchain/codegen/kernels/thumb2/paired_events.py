@@ -63,10 +63,9 @@ class PairedEvents:
                 f"adc {high}, r2, {high}, lsl #8",
                 f"sbfx {low}, {low}, #0, #24",
             ]
-            lines += [
-                f"str {low}, [r1, #{8 * index}]",
-                *[f"str {high}, [r1, #{8 * index + 4}]"] * (2 * index + 1 < self.outputs),
-            ]
+            lines.append(f"str {low}, [r1, #{8 * index}]")
+            if 2 * index + 1 < self.outputs:
+                lines.append(f"str {high}, [r1, #{8 * index + 4}]")
         return lines
 
     def body(self, saved: Saved) -> list[str]:

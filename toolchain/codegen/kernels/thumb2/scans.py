@@ -94,7 +94,8 @@ class Scan:
             lines += [f"cmp r0, {r.last_turn}", "bne 1b"]
         lines += self._run(self.inputs - turn * turns, 200, aside)
         lines += ["ldr r3, [sp]", "subs r0, r1, r3", "lsrs r0, #2"]
-        lines += ["subs r2, r2, r3", "orr r0, r0, r2, lsl #14"] * self.splits
+        if self.splits:
+            lines += ["subs r2, r2, r3", "orr r0, r0, r2, lsl #14"]
         return [*lines, "return", *aside]
 
     def routine(self, routines: Routines) -> str:
