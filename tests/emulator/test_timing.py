@@ -90,6 +90,7 @@ M33 = {
     "sums_chain": ("smlad r2, r0, r1, r2; smlad r2, r0, r1, r2; smlad r3, r2, r1, r3", 1 + 1 + 2),
     "long_sums_chain": ("smlal r2, r3, r0, r1; smlal r2, r3, r0, r1", 1 + 1),
     "shifted_operands": ("add r2, r2, r0, lsl #2; eor r2, r2, r0, ror #8; add.w r2, r2, #1", 1 + 1 + 2),
+    "picked_byte": ("uxtb r2, r2, ror #8; ldr.w r3, [r0, r2]", 1 + 1),
     "shifted_constants": ("and r2, r0, #0xff0; eor r2, r2, #0x1b1b1b1b; add.w r2, r2, #1", 1 + 2 + 1),
     "multiply_sets_flags": ("muls r2, r0; nop.w", 2 + 1),
     "loop": ("movs r2, #10; 1: subs r2, #1; bne 1b; nop.w", 1 + 9 * (1 + 2 + 1) + 1 + 1),

@@ -39,6 +39,7 @@ def late_results(operation: Operation) -> tuple[int, ...]:
     if operation.loads:
         return results[-1:]
     shifted = operation.shift is not None and not (operation.shift[0] == "lsl" and operation.shift[1] <= 3)
+    shifted &= not operation.name.startswith(("sxt", "uxt"))  # there, a rotation only picks bytes
     late = shifted or shifts_constant(operation) or operation.name.startswith((*_TWO_STAGES, "vmov"))
     return results if late else ()
 
