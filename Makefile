@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The release that the documented figures were measured with.
 TORCH := torch==2.13.0
+# With NumPy 2.6's types, mypy takes seconds over each nested ufunc call, so it reads the release before.
+TYPED_NUMPY := numpy==2.5.5
 
 .PHONY: demo test lint types bench
 
@@ -22,12 +24,13 @@ lint: types
 # mypy finds modules by folder name, so it reads a copy laid out as the wheel is.
 types: .venv/installed
 	@tree=$$(mktemp -d) && cp -Rp toolchain $$tree/ndtc && cp -Rp models firmware hardware $$tree/ndtc && \
-	  cd $$tree && "$(CURDIR)/$(BIN)/mypy" --config-file "$(CURDIR)/pyproject.toml" \
-	  --cache-dir "$(CURDIR)/.mypy_cache" ndtc; status=$$?; rm -rf $$tree; exit $$status
+	  cd $$tree && PYTHONPATH="$(CURDIR)/.venv/types" "$(CURDIR)/$(BIN)/mypy" \
+	  --config-file "$(CURDIR)/pyproject.toml" --cache-dir "$(CURDIR)/.mypy_cache" ndtc; status=$$?; rm -rf $$tree; exit $$status
 
 .venv/installed: pyproject.toml tests/frameworks.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet $(TORCH)
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	$(BIN)/pip install --quiet --no-deps --requirement tests/frameworks.txt
+	$(BIN)/pip install --quiet --no-deps --no-compile --upgrade --target .venv/types $(TYPED_NUMPY)
 	touch $@
