@@ -50,13 +50,17 @@ def _package() -> Path:
     return package
 
 
-def program(graph: Graph) -> tuple[list[str], list[str]]:
-    """Sources and compiler flags."""
+def with_kernel(text: str, kernel: str) -> tuple[list[str], list[str]]:
+    """Sources and compiler flags, for C that calls a file of the library."""
     package = _package()
     # The second definition spares the library CMSIS-Core, of which this kernel uses nothing.
     flags = ["-DARM_MATH_LOOPUNROLL", "-D__GNUC_PYTHON__"]
     flags += [f"-I{package / folder}" for folder in ("Include", "PrivateInclude")]
-    return [_Glue(graph).text(), (package / KERNEL).read_text()], flags
+    return [text, (package / kernel).read_text()], flags
+
+
+def program(graph: Graph) -> tuple[list[str], list[str]]:
+    return with_kernel(_Glue(graph).text(), KERNEL)
 
 
 def _floats(values: np.ndarray) -> str:

@@ -29,6 +29,15 @@ def read_nwb(file: h5py.File, name: str) -> Contents:
     return _Reader(file, name).contents()
 
 
+def read_nwb_behaviour(file: h5py.File, name: str) -> Contents:
+    """All but the neural data."""
+    return _Reader(file, name).behaviour()[0]
+
+
+def electrode_names(file: h5py.File, name: str, rows: np.ndarray) -> list[str] | None:
+    return _Reader(file, name).electrode_names(list(rows[:, None]), "a series' electrodes")
+
+
 class _Reader:
     def __init__(self, file: h5py.File, name: str) -> None:
         self.file, self.name = file, name
@@ -36,7 +45,7 @@ class _Reader:
         self.flags = self.acquired.get("eval_mask") or self.acquired.get("Blacklist")
         self.is_h1 = self.flags is not None and H1_POSITIONS in self.acquired
 
-    def contents(self) -> Contents:
+    def behaviour(self) -> tuple[Contents, Series]:
         contents = Contents("NWB" if self.flags is None else "NWB (FALCON)", trials=self._trials())
         series = self._series()
         behaviours = {key: members for key, members in series.items() if key not in NOT_BEHAVIOUR}
@@ -47,6 +56,10 @@ class _Reader:
         if "intervals/invalid_times/start_time" in self.file:
             edges = (self.file[f"intervals/invalid_times/{edge}_time"] for edge in ("start", "stop"))
             contents.invalid = np.column_stack([self._numbers(edge) for edge in edges]).astype(np.float64)
+        return contents, series
+
+    def contents(self) -> Contents:
+        contents, series = self.behaviour()
         if "units/spike_times" in self.file:
             trains = self._ragged("spike_times")
             contents.spikes, contents.channels = lambda: trains, self._unit_names(len(trains))
@@ -100,17 +113,18 @@ class _Reader:
 
     def _electrodes(self) -> list[str] | None:
         """Each unit's electrode; the lowest, where it has several."""
-        if "units/electrodes" not in self.file or f"{ELECTRODES}/id" not in self.file:
+        if "units/electrodes" not in self.file:
             return None
-        table, rows = self.file[ELECTRODES], self._ragged("electrodes")
-        if not all(map(len, rows)):
+        return self.electrode_names(self._ragged("electrodes"), "/units/electrodes")
+
+    def electrode_names(self, rows: list[np.ndarray], what: str) -> list[str] | None:
+        table = self.file.get(ELECTRODES)
+        if f"{ELECTRODES}/id" not in self.file or not all(map(len, rows)):
             return None
         columns = [self._texts(table[key]) for key in ("channel_name", "label", "id") if key in table]
         labels = next((each for each in columns if len(set(each)) == len(each)), columns[-1])
         if not all(0 <= each.min() <= each.max() < len(labels) for each in rows):
-            raise NdtcError(
-                f"{self.name}: /units/electrodes points outside the table of {len(labels)} electrodes"
-            )
+            raise NdtcError(f"{self.name}: {what} points outside the table of {len(labels)} electrodes")
         names = [f"elec{label}" if label.isdecimal() else label for label in labels]
         return [names[int(each.min())] for each in rows]
 
@@ -143,7 +157,7 @@ class _Reader:
                 add(key, [group], group)
             elif members and all(each["data"].shape[1:] in ((), (1,)) for each in members.values()):
                 add(key, list(members.values()), group)
-                if _type(group) != key:  # left at its default name, it may hold unrelated series
+                if neurodata_type(group) != key:  # left at its default name, it may hold unrelated series
                     continue
             for inner, each in members.items():
                 if inner not in DEFAULT_NAMES or key not in found:
@@ -234,15 +248,16 @@ def _text(value: object) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
-def _type(group: h5py.Group) -> str:
+def neurodata_type(group: h5py.Group) -> str:
     return _text(group.attrs.get("neurodata_type", ""))
 
 
 def _is_position(key: str, members: list[h5py.Group]) -> bool:
     """Gaze and heading are spatial series too, in containers of their own."""
-    in_position = all(_type(each.parent) == "Position" for each in members)
+    in_position = all(neurodata_type(each.parent) == "Position" for each in members)
     alone = all(
-        _type(each) == "SpatialSeries" and _type(each.parent) in ("", "ProcessingModule") for each in members
+        neurodata_type(each) == "SpatialSeries" and neurodata_type(each.parent) in ("", "ProcessingModule")
+        for each in members
     )
     return (in_position or alone) and not re.search("eye|gaze|target|vel", key, re.I)
 

@@ -59,7 +59,7 @@ def load_recording(
     if isinstance(source, str | os.PathLike):
         recording = _read_file(os.fspath(source), behaviour, bin_s, trained_on)
     elif isinstance(source, Mapping):
-        contents = read_variables(_given_variables(source), "NPZ")
+        contents = read_variables(given_variables(source), "NPZ")
         recording = assemble(contents, "the input", behaviour, bin_s, trained_on)
     else:
         recording = source if isinstance(source, Recording) else Recording(source, name="the input")
@@ -78,14 +78,14 @@ def check_recording(source: RecordingLike) -> None:
     if not isinstance(source, str | os.PathLike):
         return
     name = os.fspath(source)
-    kind = _kind(name)
+    kind = file_kind(name)
     if kind in (".npy", ".npz", ".mat") and Path(name).stat().st_size <= QUICK_BYTES:
         with _contents(name, kind):
             pass
 
 
 def _read_file(name: str, behaviour: str | None, bin_s: float | None, trained_on: str | None) -> Recording:
-    kind = _kind(name)
+    kind = file_kind(name)
 
     def read() -> Recording:
         with _contents(name, kind) as contents:
@@ -106,7 +106,7 @@ def _contents(name: str, kind: str) -> Iterator[Contents]:
             yield Contents("NPY", read_npy(name))
         case ".npz":
             with Archive(name, "an .npz file") as archive:
-                yield read_variables(_npz_variables(archive, name), "NPZ")
+                yield read_variables(npz_variables(archive, name), "NPZ")
         case ".mat" | ".mat73":
             from ndtc.recordings.matlab import open_matlab
             from ndtc.recordings.matlab_layouts import read_matlab
@@ -127,7 +127,7 @@ def _contents(name: str, kind: str) -> Iterator[Contents]:
             raise NdtcError(f"{name} is not a recording; expected an NPZ, NPY, CSV, NWB or MATLAB file")
 
 
-def _kind(name: str) -> str:
+def file_kind(name: str) -> str:
     """The suffix that the file's first bytes call for, or else the one it has."""
     path = Path(name)
     try:
@@ -142,7 +142,7 @@ def _kind(name: str) -> str:
     return next((kind for magic, kind in _SIGNATURES.items() if start.startswith(magic)), path.suffix.lower())
 
 
-def _given_variables(arrays: Mapping[str, Any]) -> Variables:
+def given_variables(arrays: Mapping[str, Any]) -> Variables:
     """What `np.load` or `scipy.io.loadmat` returns, or a dict like it."""
     variables = {}
     for name, value in arrays.items():
@@ -154,7 +154,7 @@ def _given_variables(arrays: Mapping[str, Any]) -> Variables:
     return Variables(variables, "the input")
 
 
-def _npz_variables(archive: Archive, name: str) -> Variables:
+def npz_variables(archive: Archive, name: str) -> Variables:
     members = [member for member in archive.names if member.endswith(".npy")]
     if not members or Path(name).suffix.lower() == ".ndtc":
         raise NdtcError(f"{name} is not a recording; expected an NPZ, NPY, CSV, NWB or MATLAB file")

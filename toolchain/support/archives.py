@@ -2,10 +2,12 @@
 
 import math
 import os
+import shutil
+import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO
@@ -41,9 +43,13 @@ def _reporting_damage(path: PathLike, kind: str) -> Iterator[None]:
         raise NdtcError(f"{path} is damaged or is not {kind} ({error})") from error
 
 
-def _header(stream: IO[bytes]) -> Header:
+def _full_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     version = npy.read_magic(stream)
-    shape, _, dtype = (npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0)(stream)
+    return (npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0)(stream)
+
+
+def _header(stream: IO[bytes]) -> Header:
+    shape, _, dtype = _full_header(stream)
     return shape, dtype
 
 
@@ -98,6 +104,37 @@ class Archive:
             stream.read(1)  # the checksum is compared at the member's end
             return array
 
+    @contextmanager
+    def rows(self, name: str) -> Iterator[Callable[[int, int], np.ndarray]]:
+        """Yield a reader of rows `start` to `stop`, for an array of any size. It is quickest in order."""
+        with ExitStack() as stack:
+            with _reporting_damage(self._path, self._kind):
+                stream, size = self._opened(name)
+                stack.enter_context(stream)
+                shape, by_columns, dtype = _full_header(stream)
+            if dtype.kind not in "buif":
+                raise NdtcError(f"{self._path}: {name!r} should hold plain numbers")
+            origin, width = stream.tell(), math.prod(shape[1:])
+            if math.prod(shape) * dtype.itemsize > size - origin:
+                raise NdtcError(f"{self._path}: {name!r} is cut short")
+            columns = width if by_columns else 1
+            if columns > 1:  # a member can only be sought through by unpacking it again
+                stream.seek(0)
+                packed, stream = stream, stack.enter_context(tempfile.TemporaryFile())
+                with _reporting_damage(self._path, self._kind):
+                    shutil.copyfileobj(packed, stream)
+
+            def read(start: int, stop: int) -> np.ndarray:
+                row_bytes, parts = width // columns * dtype.itemsize, []
+                with _reporting_damage(self._path, self._kind):
+                    for column in range(columns):
+                        if stream.tell() != (place := origin + (column * shape[0] + start) * row_bytes):
+                            stream.seek(place)
+                        parts.append(np.frombuffer(stream.read((stop - start) * row_bytes), dtype))
+                    return (np.stack(parts, 1) if columns > 1 else parts[0]).reshape(stop - start, *shape[1:])
+
+            yield read
+
     def _take(self, name: str, size: int, limit: int) -> None:
         check_size(f"{self._path}: {name!r}", size, limit)
         self._taken += size
@@ -106,13 +143,17 @@ class Archive:
     @contextmanager
     def _member(self, name: str) -> Iterator[tuple[IO[bytes], int]]:
         with _reporting_damage(self._path, self._kind):
-            try:
-                info = self._zip.getinfo(name)
-            except KeyError:
-                raise ValueError(f"it has no {name!r}") from None
-            if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                raise ValueError(f"{name!r} is neither stored nor deflated")
-            if info.file_size > MAX_COMPRESSION * min(info.compress_size + 1, self._file_size):
-                raise ValueError(f"{name!r} declares {info.file_size:,} bytes, more than it can hold")
-            with self._zip.open(info) as stream:
-                yield stream, info.file_size
+            stream, size = self._opened(name)
+            with stream:
+                yield stream, size
+
+    def _opened(self, name: str) -> tuple[IO[bytes], int]:
+        try:
+            info = self._zip.getinfo(name)
+        except KeyError:
+            raise ValueError(f"it has no {name!r}") from None
+        if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise ValueError(f"{name!r} is neither stored nor deflated")
+        if info.file_size > MAX_COMPRESSION * min(info.compress_size + 1, self._file_size):
+            raise ValueError(f"{name!r} declares {info.file_size:,} bytes, more than it can hold")
+        return self._zip.open(info), info.file_size

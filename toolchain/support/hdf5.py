@@ -39,13 +39,13 @@ def open_hdf5(path: PathLike, kind: str, whole: int | None = None) -> Iterator[h
 def read_dataset(dataset: h5py.Dataset, path: PathLike, limit: int = MAX_ARRAY_BYTES) -> np.ndarray:
     if not isinstance(dataset, h5py.Dataset) or dataset.shape is None:
         raise NdtcError(f"{path}: {dataset.name!r} should hold an array")
-    size = _declared_size(dataset, path)
+    size = declared_size(dataset, path)
     if size > limit:  # finding the name of an object reached by reference searches the whole file
         check_size(f"{path}: {dataset.name!r}", size, limit)
     return np.asarray(dataset[()])
 
 
-def _declared_size(dataset: h5py.Dataset, path: PathLike) -> int:
+def declared_size(dataset: h5py.Dataset, path: PathLike) -> int:
     if dataset.is_virtual or dataset.external:
         raise NdtcError(f"{path}: {dataset.name!r} keeps its data in another file; save it in this one")
     # The library unpacks a whole chunk, however little of it the dataset covers.
@@ -68,7 +68,7 @@ def _check_whole(file: h5py.File, path: PathLike, limit: int) -> None:
     while waiting:
         for member in waiting.pop().values():
             if isinstance(member, h5py.Dataset):
-                total += _declared_size(member, path)
+                total += declared_size(member, path)
                 check_size(f"{path}: its arrays", total, limit)
             elif isinstance(member, h5py.Group):
                 if member.id in seen:
