@@ -8,7 +8,7 @@ from click.testing import CliRunner
 import ndtc
 from ndtc.cli import cli
 from ndtc.recordings import Recording, load_recording
-from ndtc.recordings.classes import find_classes
+from ndtc.recordings.classes import Classes, find_classes
 from ndtc.regression import check
 
 RATES = np.random.default_rng(0).uniform(1, 3, (4, 16))
@@ -88,8 +88,9 @@ def test_a_label_that_the_decoder_lacks_is_named(decoder):
         ([[-2.5], [0.3], [-0.1]], [-1, 1, -1], None),
         ([[2.0], [5.0], [3.0]], [2, 5, 3], None),
         ([[1.0], [2.0], [1.0]], [1, 2, 1], None),
-        ([[0, 3, 1], [0, 1, 2]], [4, 7], [2, 4, 7]),
-        ([[0, 3, 1], [0, 1, 2]], [1, 2], ["close", "open", "rest"]),
+        ([[0, 3, 1], [0, 1, 2]], [4, 7], Classes((2, 4, 7))),
+        ([[0, 3, 1], [0, 1, 2]], [1, 2], Classes(("close", "open", "rest"))),
+        ([[0.3], [0.1]], [7, 7], Classes((4, 7), (0.0,))),
     ],
 )
 def test_outputs_choose_their_labels(outputs, labels, stated):

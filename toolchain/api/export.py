@@ -205,7 +205,7 @@ def export(
         "framework": source.kind,
         "call": call,
         "task": task,
-        **({"classes": list(classes.names)} if classes else {}),
+        **(classes.facts() if classes else {}),
         "behaviour": behaviour or source.behaviour,
         "rates": holds_rates(recording),
         "calibration": {"steps": len(inputs), "sha256": hashlib.sha256(inputs.data).hexdigest()},

@@ -14,6 +14,7 @@ from ndtc.frontends.capture import Captured
 from ndtc.frontends.checkpoint_file import check_checkpoint
 from ndtc.frontends.convention import Options
 from ndtc.frontends.expected import Expected
+from ndtc.recordings.classes import Classes
 from ndtc.support.errors import NdtcError
 from ndtc.support.files import PathLike
 
@@ -27,7 +28,7 @@ class Source:
     channels: tuple[str, ...] | None = None
     behaviour: str | None = None  # what it was trained to decode
     rates: bool | None = None  # whether it was trained on rates in Hz, where that is known
-    classes: list[int | str] | None = None  # of its outputs, where the model states them
+    classes: Classes | None = None  # of its outputs, where the model states them
 
 
 def _fingerprint(path: PathLike) -> dict[str, str]:
@@ -87,12 +88,15 @@ def open_source(
         return Source("NIR", network.read, {"source": _fingerprint(model)}, network.bin_s)
     _refuse("a model that is not a NIR file", reset=reset)
     if suffix == ".onnx":
-        from ndtc.frontends.onnx import read_onnx
+        from ndtc.frontends.onnx import read_onnx, stated_classes
         from ndtc.frontends.onnx.file import recorded_binning
 
         _refuse("an ONNX file", weights=weights, step=options.step, start=options.start)
-        binning = recorded_binning(model)
-        return Source("ONNX", partial(read_onnx, model, options), {"source": _fingerprint(model)}, *binning)
+        (bin_s, channels), names = recorded_binning(model), stated_classes(model)
+        # Where two classes have one output, it is a signed distance.
+        classes = Classes(tuple(names), (0.0,)) if names else None
+        read, facts = partial(read_onnx, model, options), {"source": _fingerprint(model)}
+        return Source("ONNX", read, facts, bin_s, channels, classes=classes)
     if name is None:
         _refuse("a module; load its weights first", weights=weights)
         return _from_module(model, options, {}, {})

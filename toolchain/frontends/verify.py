@@ -18,6 +18,7 @@ from ndtc.support.errors import NdtcError
 
 TOLERANCE = 5e-5  # of each output's size
 ROUNDING = 2.0**-23
+UNDERFLOW = 2.0**-126  # libraries differ on what they flush to zero, as in a softmax's tail
 SAFETY = 8  # times the effect of the disturbance
 MAX_FLIPS = 6  # a run is checked up to this many explained flips
 MAX_TRIALS = 12
@@ -59,7 +60,7 @@ def first_difference(graph: Graph, inputs: Array, expected: Array) -> Difference
     if expected.shape[1] != graph.output.size:
         raise NdtcError(f"the graph has {graph.output.size} outputs but its source has {expected.shape[1]}")
     sizes = np.where(np.isfinite(expected), np.abs(expected), 0)
-    allowed = TOLERANCE * np.maximum(sizes, np.median(sizes, axis=0))
+    allowed = TOLERANCE * np.maximum(sizes, np.median(sizes, axis=0)) + UNDERFLOW
     if not _beyond(Interpreter(graph).run(inputs), expected, allowed):
         return None
     flips: list[Flip] = []

@@ -100,7 +100,7 @@ def recording_for(decoder: Compiled, data: RecordingLike, behaviour: str | None)
 
 def classes_of(decoder: Compiled, recording: Recording, outputs: np.ndarray) -> Classes | None:
     """A decoder that export scored by R² is no classifier, unless the labels are asked for by name."""
-    stated, task = decoder.provenance.get("classes"), decoder.provenance.get("task") or {}
+    stated, task = Classes.from_facts(decoder.provenance), decoder.provenance.get("task") or {}
     if stated is None and "r2" in task and recording.behaviour is None:
         return None
     return find_classes(recording, outputs, stated)

@@ -1,6 +1,6 @@
 """Whether a decoder is a classifier, which class its outputs choose, and how that meets the labels."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +11,6 @@ from ndtc.recordings.recording import Recording, are_whole
 
 MOST_CLASSES = 1024
 
-Names = Sequence[int | str]
-
 
 @dataclass(frozen=True, eq=False)
 class Classes:
@@ -20,6 +18,15 @@ class Classes:
     thresholds: tuple[float, ...] = ()  # between the classes, where one output chooses among them
     truth: np.ndarray | None = None  # each bin's place in `names`; -1 where it has no label or is not scored
     unscored: str | None = None  # why labels that there are cannot be used
+
+    def facts(self) -> dict[str, Any]:
+        """For a decoder's provenance."""
+        return {"classes": list(self.names), "class_thresholds": list(self.thresholds)}
+
+    @staticmethod
+    def from_facts(facts: Mapping[str, Any]) -> Classes | None:
+        names = facts.get("classes")
+        return Classes(tuple(names), tuple(facts.get("class_thresholds", ()))) if names else None
 
     def decide(self, outputs: np.ndarray) -> np.ndarray:
         """Places in `names`, from outputs along the last axis."""
@@ -39,7 +46,7 @@ class Classes:
         }
 
 
-def find_classes(recording: Recording, outputs: np.ndarray, stated: Names | None = None) -> Classes | None:
+def find_classes(recording: Recording, outputs: np.ndarray, stated: Classes | None = None) -> Classes | None:
     """None unless the labels, the classes that a model `stated`, or probabilities show a classifier.
 
     `outputs` are the decoder's in the recording's first bins, which alone are scored.
@@ -50,14 +57,12 @@ def find_classes(recording: Recording, outputs: np.ndarray, stated: Names | None
     seen = [] if labels is None else [int(each) for each in np.unique(labels[np.isfinite(labels)])]
     if max(width, len(seen)) > MOST_CLASSES or not (seen or is_known):
         return None
-    # Places are all that export records where it saw no other names.
-    named = stated is not None and list(stated) != list(range(len(stated)))
-    names, thresholds = _in_order(width, seen), tuple[float, ...]()
-    if width == 1:
-        numbered = [each for each in stated or () if isinstance(each, int)]
-        names, thresholds = _one_output(outputs, numbered if len(numbered) > len(seen) else seen)
-    if stated is not None and named and len(stated) == len(names):
-        names = list(stated)
+    names, thresholds = _one_output(outputs, seen) if width == 1 else (_in_order(width, seen), ())
+    if stated and len(stated.names) == (len(stated.thresholds) + 1 if width == 1 else width):
+        thresholds = stated.thresholds if width == 1 else ()
+        # Places are all that export records where it saw no other names.
+        is_numbered = stated.names == tuple(range(len(stated.names)))
+        names = _in_order(len(stated.names), seen) if is_numbered else list(stated.names)
     if labels is None:
         return Classes(tuple(names), thresholds)
     by_place = by_place or isinstance(names[0], str)

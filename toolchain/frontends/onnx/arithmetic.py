@@ -74,6 +74,13 @@ def _root(x: Value) -> Value:
     return apply("sqrt", x) if isinstance(x, Tensor) else np.sqrt(x)
 
 
+def _log_sum_exp(x: Value, axes: tuple[int, ...], keepdims: bool) -> Value:
+    if not isinstance(x, Tensor):
+        return np.logaddexp.reduce(x, axes, keepdims=keepdims)
+    total = apply("exp", x - x.max(axes, keepdims=True)).sum(axes, keepdims=keepdims)
+    return apply("log", total) + x.max(axes, keepdims=keepdims)
+
+
 def _product(x: Value, axes: tuple[int, ...], keepdims: bool) -> Array:
     if isinstance(x, Tensor):
         raise Unsupported("only shapes can be multiplied out")
@@ -174,6 +181,7 @@ ARITHMETIC: dict[str, Operator] = {
     "ReduceL1": _reduction(lambda x, axes, keepdims: abs(x).sum(axes, keepdims=keepdims)),
     "ReduceL2": _reduction(lambda x, axes, keepdims: _root((x * x).sum(axes, keepdims=keepdims))),
     "ReduceSumSquare": _reduction(lambda x, axes, keepdims: (x * x).sum(axes, keepdims=keepdims)),
+    "ReduceLogSumExp": _reduction(_log_sum_exp),
     "ReduceProd": _reduction(_product),
     "CumSum": _cumulative_sum,
     "QuantizeLinear": _quantize,

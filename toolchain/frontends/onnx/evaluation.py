@@ -10,6 +10,7 @@ from onnx import numpy_helper
 
 from ndtc.frontends.onnx.arithmetic import ACTIVATIONS, ARITHMETIC
 from ndtc.frontends.onnx.call import Call, Value
+from ndtc.frontends.onnx.classical import CLASSICAL, DOMAIN
 from ndtc.frontends.onnx.file import own_fact
 from ndtc.frontends.onnx.layout import LAYOUT
 from ndtc.frontends.onnx.products import PRODUCTS
@@ -126,14 +127,15 @@ class Evaluation:
             return self._read([port.name for port in branch.output], "it")
         if node.op_type in ("If", "Loop", "Scan"):
             raise Unsupported("control flow cannot be compiled; choose with Where, and unroll loops")
-        if node.domain not in ("", "ai.onnx") or node.op_type not in OPERATORS:
+        operators = {"": OPERATORS, "ai.onnx": OPERATORS, DOMAIN: CLASSICAL}.get(node.domain, {})
+        if node.op_type not in operators:
             raise Unsupported("the operator is not supported; docs/onnx.md lists those that are")
         if node.op_type in TRUTHS or (on_truths and node.op_type in ("Cast", "Identity")):
             self._truths.update(node.output)
         self.space.builder.layer = self._layer(node)
         if isinstance(self.space, Timeline):
             self.space.site = Site(self._layer(node), source_line(node), self._role(node, inputs))
-        results = OPERATORS[node.op_type](call)
+        results = operators[node.op_type](call)
         results = results if isinstance(results, list) else [results]
         return [result.value if constant and isinstance(result, Tensor) else result for result in results]
 

@@ -110,7 +110,7 @@ def forget_shapes(graph: onnx.GraphProto) -> None:
     graph.ClearField("value_info")
     stored = {tensor.name for tensor in graph.initializer}
     for port in (*graph.input, *graph.output):
-        if port.name not in stored:
+        if port.name not in stored and port.type.HasField("tensor_type"):
             port.type.tensor_type.ClearField("shape")
 
 
