@@ -9,6 +9,8 @@ from ndtc.models.recording_decoder import RecordingDecoder
 
 
 class AdaptiveEGRU(RecordingDecoder):
+    preprocessing: AdaptivePreprocessing
+
     def __init__(
         self,
         inputs: int = 96,

@@ -28,6 +28,8 @@ KINDS = {
     "lstm": "ndtc.models.lstm:LSTMDecoder",
     "sscdl": "ndtc.models.sscdl:SSCDL",
     "adaptive-egru": "ndtc.models.adaptive_egru:AdaptiveEGRU",
+    "wiener": "ndtc.models.linear_decoders:Wiener",
+    "kalman": "ndtc.models.linear_decoders:Kalman",
 }
 
 PAPER_LAYERS = {"egru.0": "projection", "egru.1": "cell", "head": "head"}

@@ -133,6 +133,11 @@ class OfflinePreprocessing(nn.Module):
         return z.__getitem__, z[judged]
 
 
+class NoPreprocessing(nn.Identity):
+    def reset(self) -> None:
+        """There is no state."""
+
+
 def adaptive_preprocessing(counts: np.ndarray, bin_s: float | None) -> AdaptivePreprocessing:
     """The on-device preprocessing, calibrated on counts (time by channels), to put before any model."""
     preprocessing = AdaptivePreprocessing(counts.shape[1], bin_s)

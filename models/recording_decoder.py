@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ndtc.models.preprocessing import AdaptivePreprocessing, OfflinePreprocessing
+from ndtc.models.preprocessing import AdaptivePreprocessing, NoPreprocessing, OfflinePreprocessing
 
 
 class RecordingDecoder(nn.Module, ABC):
     """A step module from one bin of raw counts, (batch, channels), to behaviour in its own units."""
 
-    preprocessing: AdaptivePreprocessing | OfflinePreprocessing
+    preprocessing: AdaptivePreprocessing | OfflinePreprocessing | NoPreprocessing
     output_scale: Tensor
     output_offset: Tensor
 

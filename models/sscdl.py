@@ -36,6 +36,8 @@ def _perceptron(sizes: Sequence[int]) -> nn.Sequential:
 class SSCDL(RecordingDecoder):
     """With `branch`, that one of `BRANCHES` alone: the velocity branch is the paper's CND."""
 
+    preprocessing: AdaptivePreprocessing | OfflinePreprocessing
+
     def __init__(
         self,
         inputs: int = 96,

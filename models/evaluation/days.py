@@ -124,28 +124,15 @@ def _open(path: PathLike) -> Any:
     return load_decoder(path)
 
 
-def check_channels(recording: Recording, inputs: int) -> None:
-    if (channels := recording.counts.shape[1]) != inputs:
-        raise NdtcError(f"{recording.name} has {channels} channels, and the decoder takes {inputs}")
-
-
-def check_dimensions(recording: Recording, outputs: int) -> None:
-    if (dimensions := recording.required_behaviour().shape[1]) != outputs:
-        raise NdtcError(
-            f"{recording.name} has a behaviour of {dimensions} dimensions, and the decoder gives {outputs}; "
-            "pick the one that it decodes with --behaviour"
-        )
-
-
 def _on_target(decoder: Decoder, recording: Recording, target: dict[str, Any]) -> Day:
-    check_channels(recording, decoder.source.input.size)
+    recording.check_sizes(decoder.source.input.size)
     day = Day(recording, decoder.run(recording, **target), str(target.get("target", GENERIC_BOARD)))
     classes = classes_of(decoder, recording, day.decoded)
     if classes and classes.truth is not None:
         return replace(day, classes=classes)
     if (classes and classes.unscored) or recording.behaviour is None:
         raise NdtcError(f"{recording.name}: {why_unscored(recording, day.decoded.shape[1], classes)}")
-    check_dimensions(recording, day.decoded.shape[1])
+    recording.check_sizes(decoder.source.input.size, decoder.source.output.size)
     return day
 
 
@@ -156,8 +143,7 @@ def _in_pytorch(model: Any, recording: Recording) -> Day:
     from ndtc.models.preprocessing import run_steps
     from ndtc.models.recording_decoder import RecordingDecoder
 
-    check_channels(recording, model.settings["inputs"])
-    check_dimensions(recording, model.settings["outputs"])
+    recording.check_sizes(model.settings["inputs"], model.settings["outputs"])
     counts, activity = torch.from_numpy(recording.counts.astype(np.float32)), {}
     with torch.no_grad():
         if isinstance(model, AdaptiveEGRU):

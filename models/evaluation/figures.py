@@ -115,17 +115,25 @@ def trajectories(results: Mapping[str, Sequence[Day]]) -> Figure:
 
 
 def study_scores(rows: Sequence[Mapping[str, Any]]) -> Figure:
-    """Each method's R² on each day, with its standard deviation over seeds."""
+    """Each method's R² on each day, or its curve over seconds of labels, with the deviation over seeds."""
     figure = Figure(figsize=(7, 4.6), layout="constrained")
-    axes = figure.subplots()
-    days = list(dict.fromkeys(row["recording"] for row in rows))
-    for day in days:
-        own = [row for row in rows if row["recording"] == day and "r2" in row["mean"]]
+    axes, is_curve = figure.subplots(), any("labelled_s" in row for row in rows)
+    series: dict[tuple[str, str], list[Mapping[str, Any]]] = {}
+    for row in rows:
+        if "r2" in row["mean"]:
+            series.setdefault((f"{row['method']}, " if is_curve else "", row["recording"]), []).append(row)
+    for own in series.values():
         means, spreads = ([row[part]["r2"] for row in own] for part in ("mean", "sd"))
-        axes.errorbar(means, [row["method"] for row in own], xerr=spreads, fmt="o", capsize=3)
-    for text in axes.legend(axes.containers, [printable(Path(day).name) for day in days]).get_texts():
+        if is_curve:
+            axes.errorbar([row["labelled_s"] for row in own], means, yerr=spreads, fmt="o-", capsize=3)
+        else:
+            axes.errorbar(means, [row["method"] for row in own], xerr=spreads, fmt="o", capsize=3)
+    names = [printable(method + Path(day).name) for method, day in series]
+    for text in axes.legend(axes.containers, names).get_texts():
         text.set_parse_math(False)
-    axes.invert_yaxis()
-    axes.set(xlabel="R²")
+    if is_curve:
+        axes.set(xlabel="seconds of labels", ylabel="R²")
+    else:
+        axes.set(xlabel="R²", yinverted=True)
     axes.grid(alpha=0.3)
     return figure

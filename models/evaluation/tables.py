@@ -44,6 +44,9 @@ def days_table(rows: Sequence[Mapping[str, Any]]) -> str:
 
 def study_table(rows: Sequence[Mapping[str, Any]]) -> str:
     labels = [["method", "recording"], *([row["method"], Path(row["recording"]).name] for row in rows)]
+    if any("labelled_s" in row for row in rows):
+        for line, cell in zip(labels, ["labels", *(f"{row['labelled_s']:g} s" for row in rows)], strict=True):
+            line.append(cell)
     spreads = ["SD of R²", *(f"{row['sd']['r2']:.3f}" if "r2" in row["sd"] else ABSENT for row in rows)]
     scores = _score_columns([row["mean"] for row in rows])
     return table(([*a, *b, c] for a, b, c in zip(labels, scores, spreads, strict=True)), left=2)

@@ -10,7 +10,7 @@ from scipy.signal import lfilter
 from torch import Tensor, nn
 
 from ndtc.models.adaptive_egru import AdaptiveEGRU
-from ndtc.models.preprocessing import ASSUMED_BIN_S
+from ndtc.models.preprocessing import ASSUMED_BIN_S, Lookup
 from ndtc.models.sscdl import squared_norm
 from ndtc.models.training.consistency import Trained, channel_masks, is_check, update_teacher
 from ndtc.models.training.examples import Examples, split
@@ -20,8 +20,6 @@ from ndtc.recordings import Recording
 STREAMS = 64
 CHUNK = 20
 CHUNKS_IN_A_RUN = 5
-LEARNING_RATE = 1e-2
-WEIGHT_DECAY = 0.3
 FIRST_MEMORY_BIAS = 1.5
 # Drift weakens the whole population's signal as well as single channels.
 POPULATION_GAIN_SD = 0.25
@@ -43,6 +41,9 @@ class EGRURecipe:
     masked_share: float = 0.2
     consistency: float = 0.25
     warm_up: float = 0.6  # the share of iterations before the teacher starts averaging
+    streams: int = STREAMS
+    learning_rate: float = 1e-2
+    weight_decay: float = 0.3
 
     def train(self, recording: Recording) -> Iterator[Trained | None]:
         return _train(split(recording), self)
@@ -93,39 +94,53 @@ def _judge(
     return model, score, float(fired.mean())
 
 
-def _train(examples: Examples, recipe: EGRURecipe) -> Iterator[Trained | None]:
+def learn(
+    student: AdaptiveEGRU, examples: Examples, z: Lookup, targets: Tensor, recipe: EGRURecipe
+) -> Iterator[AdaptiveEGRU]:
+    """The teacher after each chunk."""
     bins, channels = examples.counts.shape
-    student = AdaptiveEGRU(channels, examples.targets.shape[1], recipe.features, recipe.units, examples.bin_s)
-    nn.init.constant_(student.cell.bias[: recipe.units], FIRST_MEMORY_BIAS)
-    judged = _judged_runs(examples)
-    z, judged_z = examples.adapt(student, judged)
-    targets = torch.hstack([examples.targets, _side_targets(examples)])
-    student = _with_outputs(student, targets.shape[1])
     teacher = copy.deepcopy(student).requires_grad_(False)
-    optimizer = torch.optim.AdamW(student.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
+    optimizer = torch.optim.AdamW(
+        student.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True
+    )
     labelled = examples.weights.nonzero()[:, 0]
 
     for iteration in range(1, recipe.iterations + 1):
         if (iteration - 1) % CHUNKS_IN_A_RUN == 0:
-            middles = labelled[torch.randint(len(labelled), (STREAMS,))]
+            middles = labelled[torch.randint(len(labelled), (recipe.streams,))]
             rows = middles - CHUNK * CHUNKS_IN_A_RUN // 2 + torch.arange(-CHUNK, 0)[:, None]
-            masks = channel_masks(STREAMS, channels, recipe.masked, recipe.masked_share)
-            masks *= (1 + POPULATION_GAIN_SD * torch.randn(STREAMS, 1)) / masks.mean()
+            masks = channel_masks(recipe.streams, channels, recipe.masked, recipe.masked_share)
+            masks *= (1 + POPULATION_GAIN_SD * torch.randn(recipe.streams, 1)) / masks.mean()
             student.reset()
             teacher.reset()
         rows = (rows + CHUNK) % bins
         clean, weights = z(rows), examples.weights[rows, None]
         outputs, fired = student.unroll(clean * masks)
         errors = squared_norm(outputs - targets[rows])
-        errors = errors + recipe.consistency * squared_norm(outputs - teacher.unroll(clean)[0])
+        if recipe.consistency:
+            errors = errors + recipe.consistency * squared_norm(outputs - teacher.unroll(clean)[0])
         excess = (fired.mean() - FIRING_MARGIN * recipe.firing).relu()
         optimizer.zero_grad()
         ((errors * weights).sum() / weights.sum().clamp(min=1) + ACTIVITY_PENALTY * excess).backward()
         nn.utils.clip_grad_norm_(student.parameters(), 1.0)
         # Level at first, then down to a fifth.
-        optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(1, 2.2 - 2 * iteration / recipe.iterations)
+        optimizer.param_groups[0]["lr"] = recipe.learning_rate * min(
+            1, 2.2 - 2 * iteration / recipe.iterations
+        )
         optimizer.step()
         update_teacher(teacher, student, iteration - round(recipe.warm_up * recipe.iterations))
+        yield teacher
+
+
+def _train(examples: Examples, recipe: EGRURecipe) -> Iterator[Trained | None]:
+    channels = examples.counts.shape[1]
+    student = AdaptiveEGRU(channels, examples.targets.shape[1], recipe.features, recipe.units, examples.bin_s)
+    nn.init.constant_(student.cell.bias[: recipe.units], FIRST_MEMORY_BIAS)
+    judged = _judged_runs(examples)
+    z, judged_z = examples.adapt(student, judged)
+    targets = torch.hstack([examples.targets, _side_targets(examples)])
+    student = _with_outputs(student, targets.shape[1])
+    for iteration, teacher in enumerate(learn(student, examples, z, targets, recipe), 1):
         if not is_check(iteration, recipe.iterations):
             yield None
             continue

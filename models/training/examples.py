@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from ndtc import metrics
+from ndtc.models.adaptive_egru import AdaptiveEGRU
 from ndtc.models.preprocessing import Lookup
-from ndtc.models.recording_decoder import RecordingDecoder
+from ndtc.models.sscdl import SSCDL
 from ndtc.recordings import Recording
 from ndtc.support.errors import NdtcError
 
@@ -37,7 +38,7 @@ class Examples:
         totals = self.weights.double().cumsum(dim=0)
         return torch.searchsorted(totals, totals[-1] * torch.rand(count, dtype=torch.float64), right=True)
 
-    def adapt(self, model: RecordingDecoder, judged: Tensor) -> tuple[Lookup, Tensor]:
+    def adapt(self, model: SSCDL | AdaptiveEGRU, judged: Tensor) -> tuple[Lookup, Tensor]:
         """Give a new model this recording's units and statistics, and return its preprocessed counts."""
         model.channels = self.channels
         model.output_scale.copy_(self.scale)
@@ -51,7 +52,7 @@ class Examples:
         return metrics.r2(self.behaviour[rows][scored].numpy(), decoded[scored].detach().numpy())
 
 
-def split(recording: Recording, unscored_weight: float = UNSCORED_WEIGHT) -> Examples:
+def split(recording: Recording, unscored_weight: float = UNSCORED_WEIGHT, hold_out: bool = True) -> Examples:
     """Hold out a tenth in a few long stretches: neighbouring bins are too alike to test each other."""
     behaviour = recording.required_behaviour()
     scored = np.flatnonzero(recording.mask)
@@ -62,7 +63,7 @@ def split(recording: Recording, unscored_weight: float = UNSCORED_WEIGHT) -> Exa
         )
     reserved = np.zeros(len(recording), bool)
     for stretch in np.array_split(scored, STRETCHES)[HOLD_OUT_EVERY // 2 :: HOLD_OUT_EVERY]:
-        reserved[stretch[0] : stretch[:LONGEST_STRETCH][-1] + 1] = True
+        reserved[stretch[0] : stretch[:LONGEST_STRETCH][-1] + 1] = hold_out
     training = recording.labelled & ~reserved
     for what, values in (("behaviour", behaviour), ("neural data", recording.counts)):
         if not np.ptp(values[training], axis=0).any():

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from ndtc.models.preprocessing import Lookup
 from ndtc.models.sscdl import NORM_FLOOR, SSCDL, WIDTHS, ensemble, squared_norm
 from ndtc.models.training.consistency import Trained, channel_masks, is_check, update_teacher
 from ndtc.models.training.examples import UNSCORED_WEIGHT, Examples, split
 from ndtc.recordings import Recording
 
 BATCH = 128
-LEARNING_RATE = 5e-3
-WEIGHT_DECAY = 5e-4
 # Batches are drawn from pools that are made once, which is quicker than making each afresh.
 MASK_POOL = 4096
 ROW_POOL = 2**20
@@ -34,6 +33,9 @@ class SSCDLRecipe:
     dropout: float = 0.0
     unscored_weight: float = UNSCORED_WEIGHT
     calibrated: bool = True  # make up for the masked channels, and fit the size of the output
+    noise: float = 0.0  # the standard deviation of what is added to the student's z-scores
+    learning_rate: float = 5e-3
+    weight_decay: float = 5e-4
 
     def train(self, recording: Recording) -> Iterator[Trained | None]:
         return _train(split(recording, self.unscored_weight), self)
@@ -104,26 +106,28 @@ def _fit_gains(model: SSCDL, z: Tensor, targets: Tensor) -> None:
             parameter.mul_(gain)
 
 
-def _train(examples: Examples, recipe: SSCDLRecipe) -> Iterator[Trained | None]:
-    channels, targets = examples.counts.shape[1], examples.targets
-    # In one dimension a direction is only a sign, which gives its branch no gradient to learn from.
-    branch = "velocity" if targets.shape[1] == 1 else recipe.branch
-    model = SSCDL(channels, targets.shape[1], recipe.widths, examples.bin_s, recipe.offline, branch)
-    pool, held_out = examples.draw(ROW_POOL), examples.held_out.nonzero()[:, 0]
-    z, held_out_z = examples.adapt(model, held_out)
-    masks = channel_masks(MASK_POOL, channels, recipe.masked, recipe.masked_share)
+def learn(
+    model: SSCDL, examples: Examples, z: Lookup, pool: Tensor, recipe: SSCDLRecipe
+) -> Iterator[_Stacked]:
+    """The teacher after each batch from the bins in `pool`, starting from `model`'s weights."""
+    masks = channel_masks(MASK_POOL, examples.counts.shape[1], recipe.masked, recipe.masked_share)
     if recipe.calibrated:
         # Otherwise the teacher sees more drive than the student, and each teaches the other to grow.
         masks /= masks.mean()
     student = _Stacked(model)
     teacher = copy.deepcopy(student).requires_grad_(False)
-    optimizer = torch.optim.Adam(student.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
+    optimizer = torch.optim.Adam(
+        student.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True
+    )
     shares = torch.tensor([1.0, recipe.consistency])[:, None, None] / BATCH
 
     for iteration in range(1, recipe.iterations + 1):
         rows = pool[torch.randint(ROW_POOL, (BATCH,))]
-        clean, truth = z(rows), targets[rows]
-        outputs = student(clean * masks[torch.randint(MASK_POOL, (BATCH,))], recipe.dropout)
+        clean, truth = z(rows), examples.targets[rows]
+        seen = clean * masks[torch.randint(MASK_POOL, (BATCH,))]
+        outputs = student(
+            seen + recipe.noise * torch.randn_like(seen) if recipe.noise else seen, recipe.dropout
+        )
         goals = torch.stack([truth.expand_as(outputs), teacher(clean)], dim=1)
         speed = truth.norm(dim=1, keepdim=True)
         losses = [branch_loss(*each, speed) for each in zip(model.branches, outputs, goals, strict=True)]
@@ -131,6 +135,17 @@ def _train(examples: Examples, recipe: SSCDLRecipe) -> Iterator[Trained | None]:
         (torch.stack(losses) * shares).sum().backward()
         optimizer.step()
         update_teacher(teacher, student, iteration - round(recipe.warm_up * recipe.iterations))
+        yield teacher
+
+
+def _train(examples: Examples, recipe: SSCDLRecipe) -> Iterator[Trained | None]:
+    channels, targets = examples.counts.shape[1], examples.targets
+    # In one dimension a direction is only a sign, which gives its branch no gradient to learn from.
+    branch = "velocity" if targets.shape[1] == 1 else recipe.branch
+    model = SSCDL(channels, targets.shape[1], recipe.widths, examples.bin_s, recipe.offline, branch)
+    pool, held_out = examples.draw(ROW_POOL), examples.held_out.nonzero()[:, 0]
+    z, held_out_z = examples.adapt(model, held_out)
+    for iteration, teacher in enumerate(learn(model, examples, z, pool, recipe), 1):
         if not is_check(iteration, recipe.iterations):
             yield None
             continue

@@ -148,7 +148,8 @@ def test_a_study_on_a_target_scores_the_quantized_decoders():
         study("decoders", first, [later], seeds=1, iterations=5, target=target)
         for target in (None, "reference")
     )
-    assert [row["method"] for row in quantized] == ["Plain MLP", "SSCDL", "EGRU"]
+    baselines = [f"{kind}{more}" for kind in ("Wiener", "Kalman") for more in ("", " + running z-score")]
+    assert [row["method"] for row in quantized] == [*baselines, "Plain MLP", "SSCDL", "EGRU"]
     assert quantized != in_float
     for before, after in zip(in_float, quantized, strict=True):
         assert after["mean"].keys() == before["mean"].keys()

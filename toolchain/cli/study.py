@@ -10,8 +10,20 @@ COUNT = click.IntRange(1)
 
 
 @click.command()
-@click.argument("name", type=click.Choice(["decoders", "ablation", "masking"], case_sensitive=False))
-@click.option("--data", required=True, metavar="DATA", help="The day to train on.")
+@click.argument(
+    "name", type=click.Choice(["decoders", "ablation", "masking", "recalibration"], case_sensitive=False)
+)
+@click.option("--data", metavar="DATA", help="The day to train on.")
+@click.option(
+    "--from",
+    "earlier",
+    metavar="CKPT",
+    multiple=True,
+    help="For recalibration: decoders, in place of --data.",
+)
+@click.option(
+    "--seconds", type=click.FloatRange(0), multiple=True, help="For recalibration: a length of labels to try."
+)
 @days_option
 @behaviour_option
 @click.option("--bin", "bin_s", type=float, metavar="SECONDS", help="The decoders' bin width.")
@@ -26,7 +38,7 @@ COUNT = click.IntRange(1)
 @json_option
 def command(
     name: str,
-    data: str,
+    data: str | None,
     days: tuple[str, ...],
     jobs: int | None,
     plot: Path | None,
@@ -35,8 +47,10 @@ def command(
 ) -> None:
     """Train on one day with several seeds, and compare methods on other days.
 
-    `decoders` compares a plain MLP, SSCDL and the EGRU; `ablation` takes SSCDL apart;
-    `masking` sweeps the number of channels that its training masks.
+    `decoders` compares Wiener and Kalman filters, a plain MLP, SSCDL and the EGRU;
+    `ablation` takes SSCDL apart;
+    `masking` sweeps the number of channels that its training masks;
+    `recalibration` gives accuracy against seconds of a later day's labels.
     """
     check_plot(plot)
 

@@ -13,7 +13,9 @@ LOOP_OPTIONS = ("neurons", "retuned", "silenced", "draw", "peak_speed", "record"
 
 
 @click.command("train")
-@click.argument("kind", type=click.Choice(["sscdl", "egru", "lstm"], case_sensitive=False))
+@click.argument(
+    "kind", type=click.Choice(["sscdl", "egru", "wiener", "kalman", "lstm"], case_sensitive=False)
+)
 @click.option("-o", "--output", type=OUTPUT, required=True, help="The checkpoint to write.")
 @click.option(
     "--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="The same seed gives the same file."
@@ -21,6 +23,9 @@ LOOP_OPTIONS = ("neurons", "retuned", "silenced", "draw", "peak_speed", "record"
 @click.option("--units", type=click.IntRange(1, 1024), help="The number of recurrent units.")
 @click.option("--iterations", type=COUNT, help="Batches, generations or episodes, as the recipe counts.")
 @click.option("--data", metavar="FILE", help="A recording with behaviour, to train on.")
+@click.option(
+    "--from", "earlier", metavar="CKPT", help="With --data: carry on from an earlier day's sscdl or egru."
+)
 @click.option("--behaviour", metavar="NAME", help="With --data: what to decode; by default, the velocity.")
 @click.option("--bin", "bin_s", type=float, metavar="SECONDS", help="With --data: the decoder's bin width.")
 @click.option("--masked", type=click.IntRange(0), help="With --data: how many channels training masks.")
@@ -42,6 +47,12 @@ LOOP_OPTIONS = ("neurons", "retuned", "silenced", "draw", "peak_speed", "record"
     "--firing",
     type=click.FloatRange(0, 1, min_open=True),
     help="For egru with --data: the most units that fire, as a share; by default, 0.2.",
+)
+@click.option(
+    "--window", type=COUNT, help="For wiener: how many bins it weighs; by default, half a second's."
+)
+@click.option(
+    "--preprocess", is_flag=True, default=None, help="For wiener and kalman: z-score the counts as they come."
 )
 @click.option("--neurons", metavar="FILE", help=f"Train in the closed-loop task. {NEURONS_HELP}")
 @perturbation_options
@@ -65,6 +76,8 @@ def command(context: click.Context, /, **options: Any) -> None:
     in_loop = options["neurons"] is not None
     if in_loop == (options["data"] is not None):
         raise click.UsageError("give either --data or --neurons")
+    if in_loop and options["kind"] in ("wiener", "kalman"):
+        raise click.UsageError(f"{options['kind']} trains on a recording; give --data")
     for parameter in context.command.params:
         name = str(parameter.name)
         if name not in SHARED_OPTIONS and (name in LOOP_OPTIONS) != in_loop:

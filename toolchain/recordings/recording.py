@@ -150,6 +150,22 @@ class Recording:
             f"--behaviour picks another to score, from {', '.join(self.behaviours)}"
         )
 
+    def check_sizes(self, inputs: int, outputs: int | None = None) -> None:
+        """That a decoder takes its channels and, given `outputs`, gives its behaviour."""
+        if (channels := self.counts.shape[1]) != inputs:
+            raise NdtcError(f"{self.name} has {channels} channels, and the decoder takes {inputs}")
+        if outputs is not None and (dimensions := self.required_behaviour().shape[1]) != outputs:
+            raise NdtcError(
+                f"{self.name} has a behaviour of {dimensions} dimensions, and the decoder gives {outputs}; "
+                "pick the one that it decodes with --behaviour"
+            )
+
+    def stretch(self, bins: slice) -> Recording:
+        """Those bins alone, without the trials."""
+        series = ("counts", "behaviour", "mask", "valid", "labels")
+        cut = {name: values[bins] for name in series if (values := getattr(self, name)) is not None}
+        return replace(self, trials=None, **cut)
+
     def noted(self, note: str) -> Recording:
         return replace(self, notes=(*self.notes, note))
 

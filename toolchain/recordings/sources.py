@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -91,6 +91,27 @@ def _read_file(name: str, behaviour: str | None, bin_s: float | None, trained_on
         with _contents(name, kind) as contents:
             return assemble(contents, name, behaviour, bin_s, trained_on)
 
+    return _safely(read, name, kind)
+
+
+def open_variables[T](path: str | os.PathLike[str], use: Callable[[Variables], T]) -> T:
+    """What `use` takes from the named arrays of a file that is not a recording."""
+    name = os.fspath(path)
+    kind = file_kind(name)
+
+    def read() -> T:
+        if kind == ".npz":
+            with Archive(name, "an .npz file") as archive:
+                return use(npz_variables(archive, name))
+        from ndtc.recordings.matlab import open_matlab
+
+        with open_matlab(name) as variables:
+            return use(variables)
+
+    return _safely(read, name, kind)
+
+
+def _safely[T](read: Callable[[], T], name: str, kind: str) -> T:
     if kind not in (".nwb", ".mat73"):
         return read()
     import h5py  # noqa: F401 - loaded once here, and not in each reading process
