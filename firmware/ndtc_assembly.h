@@ -12,7 +12,7 @@
 
 #include "ndtc_math.h"
 
-#if NDTC_ARM_DSP
+#if NDTC_ARM_THUMB
 
 #ifdef __cplusplus
 #define NDTC_KERNEL extern "C" __attribute__((visibility("hidden")))
@@ -20,9 +20,17 @@
 #define NDTC_KERNEL extern __attribute__((visibility("hidden")))
 #endif
 
+#if defined(__thumb2__) || defined(__clang__) || !defined(__OPTIMIZE_SIZE__)
+#define NDTC_ASKED "=h"(given[0]), "=h"(given[1]), "=h"(given[2])
+#define NDTC_GIVEN "%0, %1, %2"
+#else /* At -Os, GCC hands out none on a Cortex-M0. r9 is the one that the ABI lets a platform reserve. */
+#define NDTC_ASKED "=l"(given[0])
+#define NDTC_GIVEN "r8, r10, r11"
+#endif
+
 #define NDTC_NAME_REGISTERS                                                        \
     ".set .Lndtc_reserved, 8 + 9 + 10\n"                                           \
-    ".irp given, %0, %1, %2\n"                                                     \
+    ".irp given, " NDTC_GIVEN "\n"                                                 \
     ".irp number, 8, 9, 10\n"                                                      \
     ".ifc \\given,r\\number\n"                                                     \
     ".set .Lndtc_reserved, .Lndtc_reserved - \\number\n"                           \
@@ -38,16 +46,16 @@
 #define NDTC_ASSEMBLY(name, text)                                                  \
     __attribute__((used, noinline)) static void name##_text(void)                  \
     {                                                                              \
-        uint32_t first, second, third;                                             \
+        uint32_t given[3];                                                         \
         __asm__ __volatile__( /* if -ffixed takes two of r8 to r11, define NDTC_PLAIN_C */ \
             NDTC_NAME_REGISTERS                                                    \
             ".pushsection .text." #name ", \"ax\", %%progbits\n"                   \
             ".global " #name "\n.hidden " #name "\n.type " #name ", %%function\n"  \
-            ".p2align 2\n.thumb_func\n" #name ":\n"                                \
+            ".syntax unified\n.p2align 2\n.thumb_func\n" #name ":\n"               \
             text                                                                   \
             ".size " #name ", . - " #name "\n.popsection\n"                        \
             ".unreq hi0\n.unreq hi1\n.unreq hi2\n"                                 \
-            : "=h"(first), "=h"(second), "=h"(third) : : "r12", "lr");             \
+            : NDTC_ASKED : : "r12", "lr");                                         \
     }
 
 #endif

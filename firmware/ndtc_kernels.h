@@ -10,10 +10,10 @@
 #include "ndtc_bounds.h"
 #include "ndtc_math.h"
 
-#if NDTC_ARM_DSP && defined(__ARM_FEATURE_UNALIGNED)
+#if NDTC_ARM_THUMB && defined(__ARM_FEATURE_UNALIGNED)
 typedef uint32_t __attribute__((may_alias, aligned(1))) ndtc_word;
 #define NDTC_TAKES_WORDS(address) true
-#elif NDTC_ARM_DSP
+#elif NDTC_ARM_THUMB
 typedef uint32_t __attribute__((may_alias)) ndtc_word;
 #define NDTC_TAKES_WORDS(address) (((uintptr_t)(address) % 4u) == 0u)
 #endif
@@ -24,13 +24,16 @@ NDTC_INLINE void ndtc_copy(void *destination, const void *source, int32_t bytes)
     uint8_t *const to = (uint8_t *)destination;
     const uint8_t *const from = (const uint8_t *)source;
     int32_t done = 0;
-#if NDTC_ARM_DSP
+#if NDTC_ARM_THUMB
     if (NDTC_TAKES_WORDS(to) && NDTC_TAKES_WORDS(from)) {
         NDTC_UNROLL(8)
         for (; (done + 4) <= bytes; done += 4) {
             *(ndtc_word *)(void *)&to[done] = *(const ndtc_word *)(const void *)&from[done];
         }
     }
+#endif
+#if NDTC_ARM_THUMB1
+    NDTC_UNROLL(4)
 #endif
     for (; done < bytes; done++) {
         to[done] = from[done];
@@ -41,7 +44,7 @@ NDTC_INLINE void ndtc_clear(void *array, int32_t bytes)
 {
     uint8_t *const to = (uint8_t *)array;
     int32_t done = 0;
-#if NDTC_ARM_DSP
+#if NDTC_ARM_THUMB
     uint32_t zero = 0u;
     NDTC_HOLD(zero); /* or the compiler calls memset */
     if (NDTC_TAKES_WORDS(to)) {
@@ -56,9 +59,9 @@ NDTC_INLINE void ndtc_clear(void *array, int32_t bytes)
     }
 }
 
-#if NDTC_ARM_DSP
-/* Kernels in assembly read narrow values a word at a time. Under -mno-unaligned-access, they are given a copy
- * of those that do not start on a word. */
+#if NDTC_ARM_THUMB
+/* Kernels in assembly read narrow values a word at a time. On a Cortex-M0 and under -mno-unaligned-access, they
+ * are given a copy of those that do not start on a word. */
 NDTC_INLINE const void *ndtc_on_a_word(void *copy, const void *values, int32_t bytes)
 {
     const void *start = values;

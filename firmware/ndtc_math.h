@@ -77,23 +77,39 @@ static inline __attribute__((unused)) bool ndtc_refuse_unsafe_math(float x)
 #endif
 
 /* A microcontroller gains from unrolled loops. Elsewhere they would get in the way of vector code. */
-#if defined(__thumb2__) && !defined(__OPTIMIZE_SIZE__) && (__GNUC__ >= 8 || __clang_major__ >= 13)
+#if defined(__thumb__) && !defined(__OPTIMIZE_SIZE__) && (__GNUC__ >= 8 || __clang_major__ >= 13)
 #define NDTC_PRAGMA(text) _Pragma(#text)
+#if defined(__thumb2__)
 #define NDTC_UNROLL(times) NDTC_PRAGMA(GCC unroll times)
+#else /* a Cortex-M0's loads reach too short a way for more */
+#define NDTC_UNROLL(times) NDTC_PRAGMA(GCC unroll (((times) < 8) ? (times) : 8))
+#endif
 #else
 #define NDTC_UNROLL(times)
 #endif
 
-/* Define NDTC_PLAIN_C to leave all assembly for the DSP instructions out. The results are the same. */
-#if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_DSP) && defined(__ELF__) && \
+/* Define NDTC_PLAIN_C to leave the kernels in assembly out. The results are the same. */
+#if defined(__GNUC__) && defined(__thumb__) && defined(__ARM_ARCH_PROFILE) && defined(__ELF__) && \
     !defined(__ARM_BIG_ENDIAN) && !defined(NDTC_PLAIN_C)
+#define NDTC_ARM_THUMB 1
+#else
+#define NDTC_ARM_THUMB 0
+#endif
+#if NDTC_ARM_THUMB && defined(__thumb2__) && defined(__ARM_FEATURE_DSP)
 #define NDTC_ARM_DSP 1
 #else
 #define NDTC_ARM_DSP 0
 #endif
 
+/* A Cortex-M0 has no 64-bit product and no conditional instructions, and a branch costs least if not taken. */
+#if defined(__thumb__) && !defined(__thumb2__) && NDTC_ARM_THUMB
+#define NDTC_ARM_THUMB1 1
+#else
+#define NDTC_ARM_THUMB1 0
+#endif
+
 /* Hints that emit nothing: keep a value in a register, and do not trade a branch for predication. */
-#if NDTC_ARM_DSP
+#if NDTC_ARM_THUMB
 #define NDTC_HOLD(variable) __asm__("" : "+r"(variable))
 #define NDTC_KEEP_BRANCH __asm__ __volatile__("")
 #else
@@ -174,14 +190,43 @@ NDTC_INLINE int32_t ndtc_largest(int32_t bits) { return ndtc_shr(INT32_MAX, 31 -
 
 NDTC_INLINE int32_t ndtc_saturate_signed(int32_t x, int32_t bits)
 {
+#if NDTC_ARM_THUMB1
+    int32_t kept = x, beyond = ndtc_shr(x, bits - 1);
+    NDTC_HOLD(beyond);
+    if (NDTC_RARELY((uint32_t)(beyond + 1) > 1u)) {
+        NDTC_KEEP_BRANCH;
+        kept = ndtc_shr(x, 31) ^ ndtc_largest(bits - 1);
+    }
+    return kept;
+#else
     return ndtc_clamp(x, -ndtc_largest(bits - 1) - 1, ndtc_largest(bits - 1));
+#endif
 }
 
 /* What is negative becomes zero, so a ReLU before this needs no code. */
 NDTC_INLINE int32_t ndtc_saturate_unsigned(int32_t x, int32_t bits)
 {
+#if NDTC_ARM_THUMB1
+    int32_t kept = ndtc_max(x, 0), beyond = ndtc_shr(kept, bits);
+    NDTC_HOLD(beyond);
+    if (NDTC_RARELY(beyond != 0)) {
+        NDTC_KEEP_BRANCH;
+        kept = ndtc_largest(bits);
+    }
+    return kept;
+#else
     return ndtc_clamp(x, 0, ndtc_largest(bits));
+#endif
 }
+
+#if NDTC_ARM_THUMB1
+/* A product is made from those of halves. This shift leaves the bit that rounds it in the carry. */
+NDTC_INLINE int32_t ndtc_add_rounded(int32_t upper, int32_t middle)
+{
+    __asm__(".syntax unified\n asrs %1, #16\n adcs %0, %1" : "+l"(upper), "+l"(middle) : : "cc");
+    return upper;
+}
+#endif
 
 /* `base` plus the upper half of the 64-bit product, rounded. */
 NDTC_INLINE int32_t ndtc_add_mul_high(int32_t base, int32_t a, int32_t b)
@@ -190,6 +235,11 @@ NDTC_INLINE int32_t ndtc_add_mul_high(int32_t base, int32_t a, int32_t b)
     int32_t result;
     __asm__("smmlar %0, %1, %2, %3" : "=r"(result) : "r"(a), "r"(b), "r"(base));
     return result;
+#elif NDTC_ARM_THUMB1
+    const uint32_t lowest = (uint32_t)(a & 0xFFFF) * (uint32_t)(b & 0xFFFF);
+    const int32_t first = ((a >> 16) * (b & 0xFFFF)) + (int32_t)(lowest >> 16u);
+    const int32_t second = ((a & 0xFFFF) * (b >> 16)) + (first & 0xFFFF);
+    return base + ndtc_add_rounded(((a >> 16) * (b >> 16)) + (first >> 16), second);
 #else
     const int64_t half = (int64_t)INT32_MAX + 1;
     const int64_t upper = (((int64_t)a * b) + half) >> 32;
@@ -205,6 +255,27 @@ NDTC_INLINE int32_t ndtc_mul_high(int32_t a, int32_t b)
     return result;
 #else
     return ndtc_add_mul_high(0, a, b);
+#endif
+}
+
+/* The same two, where the size of `b` is below 2^30 - 2^17, so that the middle products add up with no carry. */
+NDTC_INLINE int32_t ndtc_add_mul_high_small(int32_t base, int32_t a, int32_t b)
+{
+#if NDTC_ARM_THUMB1
+    const int32_t b_lower = (int16_t)b, b_upper = (b - b_lower) >> 16;
+    const int32_t middle = ((a >> 16) * b_lower) + ((a & 0xFFFF) * b_upper) + (((a & 0xFFFF) * b_lower) >> 16);
+    return base + ndtc_add_rounded((a >> 16) * b_upper, middle);
+#else
+    return ndtc_add_mul_high(base, a, b);
+#endif
+}
+
+NDTC_INLINE int32_t ndtc_mul_high_small(int32_t a, int32_t b)
+{
+#if NDTC_ARM_THUMB1
+    return ndtc_add_mul_high_small(0, a, b);
+#else
+    return ndtc_mul_high(a, b);
 #endif
 }
 

@@ -18,6 +18,7 @@ from ndtc.build.compiler import zig
 
 HERE = Path(__file__).with_name("boards")
 MEMORY_ROUTINES = Path(__file__).parents[1] / "firmware" / "mcu" / "memory.c"
+SOFT_FLOAT = [MEMORY_ROUTINES.with_name(name) for name in ("soft_float.c", "soft_float_fast.S")]
 KINDS = ("demo", "sscdl", "floats", "odd sizes")
 STRICT = ("-Wall", "-Wextra", "-pedantic", "-Werror")
 
@@ -85,10 +86,10 @@ OPTIONS = [
     Option("-mcmse", cores=("m33", "m55")),
     Option("-mbranch-protection=standard", CLANG, ("m55",)),
     *(
-        Option(f"{level} -ffixed-r9", cores=ARM[1:], platform="-DRESERVED=r9")
+        Option(f"{level} -ffixed-r9", cores=ARM, platform="-DRESERVED=r9")
         for level in ("-O0", "-O2", "-Os -flto", "-fstack-protector-all -fno-omit-frame-pointer")
     ),
-    *(Option(f"-ffixed-{name}", GCC, DSP, f"-DRESERVED={name}") for name in ("r8", "r10")),
+    *(Option(f"-ffixed-{name}", GCC, ("m0plus", *DSP), f"-DRESERVED={name}") for name in ("r8", "r10")),
     Option("-ffixed-r9 -ffixed-r10", GCC, DSP, refused="NDTC_PLAIN_C"),
     *(
         Option(f"{level} -mno-unaligned-access", cores=ARM[1:], platform="-DTRAP_UNALIGNED")
@@ -96,7 +97,7 @@ OPTIONS = [
     ),
     Option("-mfloat-abi=softfp", cores=DSP, platform="-mfloat-abi=softfp"),
     Option("-mfloat-abi=soft", cores=DSP, platform="-mfloat-abi=soft", untuned=True),
-    Option("-DNDTC_PLAIN_C", cores=DSP, untuned=True),
+    Option("-DNDTC_PLAIN_C", cores=("m0plus", *DSP), untuned=True),
     Option("-O3 -DNDTC_PLAIN_C", cores=("m55",), untuned=True),
     Option("-march=rv32imac -mabi=ilp32", cores=("rv32",), platform="-march=rv32imac -mabi=ilp32"),
     *map(Option, ("-ffp-contract=off", "-ffp-contract=on", "-fno-trapping-math -fno-math-errno")),
@@ -119,16 +120,19 @@ class Build:
     core: str
     compiler: str
     option: Option
+    target: str = "cortex-m4"  # what the library was deployed for
 
     def __str__(self):
-        return f"{self.kind} {self.core} {self.compiler} {self.option.flags}"
+        tuning = "" if self.target == "cortex-m4" else f" for {self.target}"
+        return f"{self.kind}{tuning} {self.core} {self.compiler} {self.option.flags}"
 
 
 def all_builds():
     return [
-        Build(kind, core, compiler, option)
+        Build(kind, core, compiler, option, target)
         for option in OPTIONS
         for core, compiler, kind in itertools.product(option.cores, option.compilers, KINDS)
+        for target in ("cortex-m4", *["microbit"] * (core in ("m0plus", "m3")))
     ]
 
 
@@ -169,7 +173,9 @@ def run_product(build, inputs, folder):
     gcc = _gcc(core, build.option.platform)
     reserved = [flag for flag in build.option.flags.split() if flag.startswith(("-ffixed", "-mno-unaligned"))]
     platform = ["-Os", "-ffreestanding", "-fno-tree-loop-distribute-patterns", *reserved]
-    _must([*gcc, *platform, "-c", HERE / "bare_metal.c", MEMORY_ROUTINES], folder)
+    # On a Cortex-M0, GCC's own floats use the high registers, whatever the build reserves.
+    floats = SOFT_FLOAT if reserved and build.core == "m0plus" else ()
+    _must([*gcc, *platform, "-c", HERE / "bare_metal.c", MEMORY_ROUTINES, *floats], folder)
     places = {"code_origin": core.code, "ram_origin": core.ram, "ram_bytes": core.ram_bytes}
     linking = ["--gc-sections", *(f"--defsym={name}={value}" for name, value in places.items())]
     objects = ["-T", HERE / "bare_metal.ld", *sorted(folder.glob("*.o")), "-o", "a.elf"]
@@ -218,7 +224,7 @@ def check(build, library, folder):
     assert compiled.returncode == 0, compiled.stderr[:1500]
     # Of these decoders, only one has kernels that need an FPU.
     untuned = option.untuned and (build.kind == "floats" or "float-abi" not in option.flags)
-    untuned |= build.core in ARM and build.core not in DSP
+    untuned |= build.core in ARM and build.core not in DSP and build.target == "cortex-m4"
     assert ("tuned kernels" in compiled.stderr) == untuned, compiled.stderr[:1500]
     inputs, expected = vectors(build.kind)
     verdict, outputs, (used, promised) = run_product(build, inputs, folder)
@@ -233,12 +239,12 @@ def check(build, library, folder):
 def sweep(builds):
     failures = 0
     with tempfile.TemporaryDirectory() as deployed:
-        for kind in {build.kind for build in builds}:
-            case(kind).decoder.deploy(Path(deployed, kind), "cortex-m4")
+        for kind, target in {(build.kind, build.target) for build in builds}:
+            case(kind).decoder.deploy(Path(deployed, target, kind), target)
         for build in builds:
             with tempfile.TemporaryDirectory() as folder:
                 try:
-                    outcome = check(build, Path(deployed, build.kind, "library"), Path(folder))
+                    outcome = check(build, Path(deployed, build.target, build.kind, "library"), Path(folder))
                 except (AssertionError, subprocess.TimeoutExpired) as error:
                     failures, outcome = failures + 1, f"FAILED: {error}"
             print(f"{build}: {outcome}", flush=True)

@@ -1,7 +1,7 @@
 /* IEEE 754 binary32 for cores without an FPU, under the names that the Arm run-time ABI gives it.
    Results round to nearest even and keep subnormals. There are no loops, so the worst case is the
    longest path. Floats arrive as their bits, which is how the soft-float convention passes them.
-   Addition and multiplication are in soft_float_fast.S. */
+   Addition, multiplication and conversion from integers are in soft_float_fast.S. */
 #include <stdint.h>
 
 #define INLINE static inline __attribute__((always_inline))
@@ -126,18 +126,6 @@ int __aeabi_fcmple(uint32_t a, uint32_t b) { return less_or_equal(a, b); }
 int __aeabi_fcmpge(uint32_t a, uint32_t b) { return less_or_equal(b, a); }
 int __aeabi_fcmpeq(uint32_t a, uint32_t b) { return a == b ? !is_nan(a) : is_zero(a | b); }
 int __aeabi_fcmpun(uint32_t a, uint32_t b) { return is_nan(a) || is_nan(b); }
-
-INLINE uint32_t from_magnitude(uint32_t sign, uint32_t magnitude)
-{
-    int32_t exponent = 127 + 31;
-    if (magnitude == 0)
-        return 0;
-    normalize(&magnitude, &exponent);
-    return round_in_range(sign, exponent, magnitude);
-}
-
-uint32_t __aeabi_ui2f(uint32_t x) { return from_magnitude(0, x); }
-uint32_t __aeabi_i2f(uint32_t x) { return from_magnitude(x & SIGN, x & SIGN ? -x : x); }
 
 /* Both round towards zero. C leaves the result open where it is out of range. */
 uint32_t __aeabi_f2uiz(uint32_t x)

@@ -30,19 +30,19 @@
 
 /* r1 has the leading one in bit 31, r2 the exponent less one, and ip the sign. The leading one adds
    to the exponent, and so does a carry from rounding: up to infinity if need be. */
-    .macro round_and_return
+    .macro round_and_return leave=return
     lsls r2, #23
     add r2, ip
     lsrs r0, r1, #8
     adcs r0, r2
     lsls r1, #25
     beq .Lexact_or_tie\@
-    return
+    \leave
 .Lexact_or_tie\@:
     sbcs r1, r1     /* all ones if exact, and zero on a tie, which goes to even */
     adds r1, #1
     bics r0, r1
-    return
+    \leave
     .endm
 
 /* Puts the operand of larger magnitude in r0, and their exponents in r2 and r3. */
@@ -85,6 +85,29 @@
     lsls r5, #31
     mov ip, r5
     .endm
+
+    .section .text.__aeabi_i2f, "ax", %progbits
+function __aeabi_i2f
+    asrs r3, r0, #31
+    eors r0, r3
+    subs r1, r0, r3
+    beq .Lconverted
+    lsls r3, #31
+.Lconvert:
+    mov ip, r3
+    movs r2, #127 + 30
+    normalize
+    round_and_return "bx lr"
+.Lconverted:
+    bx lr
+    .size __aeabi_i2f, . - __aeabi_i2f
+
+function __aeabi_ui2f
+    movs r3, #0
+    movs r1, r0
+    bne .Lconvert
+    bx lr
+    .size __aeabi_ui2f, . - __aeabi_ui2f
 
     .section .text.__aeabi_fadd, "ax", %progbits
 function __aeabi_fsub

@@ -53,11 +53,15 @@ static void fault(void) { leave(FAULTED); }
 
 #ifdef RESERVED
 /* The interrupt counts in the reserved register, so it notices a borrower, and upsets one too. */
-register uint32_t reserved __asm__(TEXT(RESERVED));
+/* It is no register variable, which GCC for a Cortex-M0 would restore on return. */
+static void reserve(uint32_t value) { __asm__ volatile("mov " TEXT(RESERVED) ", %0" : : "l"(value)); }
 static volatile uint32_t ticks;
 static void tick(void)
 {
-    if (reserved++ != ticks++) leave(REGISTER_TAKEN);
+    uint32_t reserved;
+    __asm__ volatile("mov %0, " TEXT(RESERVED) : "=l"(reserved));
+    if (reserved != ticks++) leave(REGISTER_TAKEN);
+    reserve(reserved + 1);
 }
 #else
 #define tick fault
@@ -72,7 +76,7 @@ static __attribute__((noinline)) void run(void)
     REGISTER(0xE000ED14) |= 8;
 #endif
 #ifdef RESERVED
-    reserved = 0;
+    reserve(0);
     REGISTER(0xE000E014) = 499;
     REGISTER(0xE000E010) = 7;
 #endif

@@ -19,6 +19,7 @@ ALWAYS = (
     "demo m33 {} -O0 -finstrument-functions",
     "odd sizes m7 {} -O2 -ffixed-r9",
     "odd sizes m4 {} -O2 -mno-unaligned-access",
+    "odd sizes for microbit m0plus {} -Os -flto -ffixed-r9",
     "floats m55 {} -O2",
     "floats m4 {} -flto",
     "floats m4 {} -ffp-contract=fast",
@@ -42,7 +43,7 @@ def sample():
 
 @pytest.mark.parametrize("build", sample(), ids=str)
 def test_a_products_build_is_exact_or_says_that_it_is_not(build, library, tmp_path):
-    check(build, library(build.kind), tmp_path)
+    check(build, library(build.kind, build.target), tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,14 @@ import re
 import capstone
 import numpy as np
 import pytest
+from integer_layers import every_shape
 
 from ndtc.backends.mcu.emulated import FirmwareRunner
 from ndtc.build import cross
 from ndtc.codegen import generate, products
 from ndtc.codegen.kernels.thumb2.events import spikes_in_16_bits
 from ndtc.graph import Builder, Interpreter
-from ndtc.graph.bounds import Interval, product_bounds, whole_numbers
+from ndtc.graph.bounds import whole_numbers
 from ndtc.graph.spec import check_quantized
 from ndtc.machine.board import load_board
 from ndtc.quantize.filters import proved_bounds
@@ -46,38 +47,10 @@ def check_without_r9(library, inputs, expected):
             assert "pc" in operands and not re.search(r"\b(r9|sb)\b", operands), function.name
 
 
-def product(b, x, rng, outputs, largest, reach):
-    weight = rng.integers(-largest, largest + 1, (outputs, x.size))
-    weight[rng.integers(outputs)] = largest * rng.choice([-1, 1])  # the row that overflows first
-    weight = weight.astype(np.int8 if largest == 127 else np.int16)
-    bias = rng.integers(-1000, 1000, outputs) * rng.integers(2)
-    shift = max(0, int(product_bounds(weight, bias, Interval(*reach)).magnitude).bit_length() - 31)
-    attrs = {"bias": bias.astype(np.int64 if shift else np.int32), "shift": shift, "scale": np.ones(outputs)}
-    sums = b.node(
-        "linear", [x], outputs, "int32", weight=weight, density=0.2, ones=0.9, compact=False, **attrs
-    )
-    # Floats hold 24 bits, so the two halves of each sum leave apart.
-    upper = b.apply("requantize", sums, shift=16, low=-(2**15), high=2**15 - 1)
-    return [b.apply("to_float", half) for half in (upper, b.sub(sums, b.mul(upper, 2**16)))]
-
-
-def every_shape(layer, rng):
-    (largest, (low, high)), b = LAYERS[layer], Builder()
-    source, results = b.input(max(inputs for inputs, _ in SHAPES), "int32"), []
-    for inputs, outputs in SHAPES:
-        b.layer = f"{inputs} to {outputs}"
-        x = b.slice(source, source.size - inputs, source.size)
-        if high != 255 or low:
-            spread = b.mul(x, rng.choice([-129, 1, 129], inputs)) if low else x
-            x = b.apply("requantize", spread, shift=0, low=low, high=high)
-        results += product(b, x, rng, outputs, largest, (low, high))
-    return b.graph(source, b.concat(results))
-
-
 @pytest.mark.parametrize("layer", LAYERS)
 def test_each_kernel_gives_the_interpreters_bits_within_the_worst_case(layer, monkeypatch):
     rng = np.random.default_rng(0)
-    graph = every_shape(layer, rng)
+    graph = every_shape(SHAPES, *LAYERS[layer], rng)
     check_quantized(graph)
     shape = (4, graph.input.size)
     blocks = [rng.random(shape) < density for density in (0, 0.02, 0.1, 0.5, 1)]

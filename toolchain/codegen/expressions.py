@@ -14,6 +14,7 @@ from ndtc.passes.patterns import with_constant
 
 # These take no constant as an immediate, so a wide one is better kept in a register.
 WITHOUT_IMMEDIATES = (ops.MUL_HIGH, ops.MAXIMUM, ops.MINIMUM)
+SMALL_FACTOR = 2**30 - 2**17  # see `ndtc_mul_high_small`
 
 
 def bare(expression: str) -> str:
@@ -126,6 +127,12 @@ class Expressions:
             return shifted
         return self._limited("ndtc_clamp", "ndtc_saturate", node, shifted)
 
+    def _high_product(self, name: str, product: Node, *base: str) -> str:
+        for other, factor in (product.inputs, product.inputs[::-1]):
+            if self.known[factor].magnitude < SMALL_FACTOR:
+                return self._call(f"{name}_small", product, *base, other, factor)
+        return self._call(name, product, *base, *product.inputs)
+
     def _selected(self, node: Node) -> str:
         if node.inputs[0] in self.decided:
             return self.value(self._operands(node)[0], node)
@@ -146,7 +153,7 @@ class Expressions:
             return self._selected(node)
         for base, product in (node.inputs, node.inputs[::-1]) if node.op is ops.ADD else ():
             if product.op is ops.MUL_HIGH and product in self.text and self.is_used_once(product):
-                return self._call("ndtc_add_mul_high", product, self.value(base, node), *product.inputs)
+                return self._high_product("ndtc_add_mul_high", product, self.value(base, node))
         if node.op is ops.TO_INT and first.op.comparison and node["high"] > 0:
             if first in self.decided:
                 return str(int(self.decided[first]))
@@ -164,6 +171,8 @@ class Expressions:
                 return self._limited("ndtc_to_int", "ndtc_to", node, x)
             case ops.REQUANTIZE:
                 return self._requantized(node, x)
+            case ops.MUL_HIGH:
+                return self._high_product("ndtc_mul_high", node)
             case ops.LOOKUP:
                 return f"{self.function.tables.add('', 'curve', node['table'])}[{x} + {-node['first']}]"
         template, operands = node.op.c_for(first.dtype), [self.value(each, node) for each in node.inputs]

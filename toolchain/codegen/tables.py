@@ -10,12 +10,14 @@ from ndtc.codegen.text import C_TYPES, Names, literal
 
 # The conditions under which a table is compiled, and their opposites, which start with "!".
 ALWAYS, WITH_DSP, WITH_FPU = "1", "NDTC_ARM_DSP", "NDTC_ARM_DSP_FPU"
+WITH_THUMB = "NDTC_ARM_THUMB"
 
 # The builds that differ in their tables, in the order that they are tested for, and what holds in each.
 BUILDS = {
-    WITH_FPU: {WITH_DSP, WITH_FPU},
-    WITH_DSP: {WITH_DSP, f"!{WITH_FPU}"},
-    ALWAYS: {f"!{WITH_DSP}", f"!{WITH_FPU}"},
+    WITH_FPU: {WITH_THUMB, WITH_DSP, WITH_FPU},
+    WITH_DSP: {WITH_THUMB, WITH_DSP, f"!{WITH_FPU}"},
+    WITH_THUMB: {WITH_THUMB, f"!{WITH_DSP}", f"!{WITH_FPU}"},
+    ALWAYS: {f"!{WITH_THUMB}", f"!{WITH_DSP}", f"!{WITH_FPU}"},
 }
 
 

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 
 from ndtc.codegen.kernels.kernel import Kernel, Site
 from ndtc.codegen.kernels.plain.products import plain_kernels
+from ndtc.codegen.kernels.thumb1.dense import dense_kernels as thumb1_dense_kernels
+from ndtc.codegen.kernels.thumb1.events import event_kernels as thumb1_event_kernels
 from ndtc.codegen.kernels.thumb2.dense import dense_kernels
 from ndtc.codegen.kernels.thumb2.events import event_kernels
 from ndtc.codegen.kernels.thumb2.few_outputs import few_output_kernels
 from ndtc.codegen.kernels.thumb2.floats import float_kernels
 from ndtc.codegen.kernels.thumb2.paired_events import paired_event_kernels
-from ndtc.codegen.tables import ALWAYS, WITH_DSP, WITH_FPU
+from ndtc.codegen.tables import ALWAYS, WITH_DSP, WITH_FPU, WITH_THUMB
 from ndtc.machine.core import Feature
 
 INTEGERS, FLOATS = ("uint8_t", "int16_t"), ("float",)
@@ -20,9 +22,11 @@ INTEGERS, FLOATS = ("uint8_t", "int16_t"), ("float",)
 class Needs:
     features: tuple[Feature, ...]  # of the core that the library is tuned for
     condition: str  # the same, as the preprocessor sees it in the build
+    unless: tuple[Feature, ...] = ()  # a core with one of these has better kernels
 
 
 NOTHING = Needs((), ALWAYS)
+THUMB = Needs(("thumb",), WITH_THUMB, unless=("dsp",))
 DSP = Needs(("thumb2", "dsp"), WITH_DSP)
 FPU = Needs(("thumb2", "dsp", "fpu"), WITH_FPU)
 
@@ -36,6 +40,8 @@ class Family:
 
 FAMILIES = (
     Family(plain_kernels, NOTHING, (*INTEGERS, "int32_t", *FLOATS)),
+    Family(thumb1_dense_kernels, THUMB, INTEGERS),
+    Family(thumb1_event_kernels, THUMB, INTEGERS),
     Family(dense_kernels, DSP, INTEGERS),
     Family(event_kernels, DSP, INTEGERS),
     Family(paired_event_kernels, DSP, ("int16_t",)),
@@ -50,5 +56,6 @@ def offered(site: Site) -> list[Kernel]:
         replace(kernel, condition=family.needs.condition)
         for family in FAMILIES
         if site.core.has(*family.needs.features) and site.x_type in family.x_types
+        if not any(map(site.core.has, family.needs.unless))
         for kernel in family.kernels(site)
     ]

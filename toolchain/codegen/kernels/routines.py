@@ -88,19 +88,32 @@ class Routines:
     ) -> str:
         """The name of a routine that has `frame` bytes at sp. It ends at a line `return`, or its last."""
         usual, usual_stack = _framed(body(SAVED), frame)
-        key = (*parameters, *usual)
+        lines, stack = _framed(body(ONE_FEWER), frame)
+        if usual != [re.sub(r"hi(\d)", lambda high: SAVED[4 + int(high[1])], line) for line in lines]:
+            lines = [".if .Lndtc_reserved == 0", *usual, ".else", *lines, ".endif"]
+        return self.define(role, summary, parameters, lines, max(stack, usual_stack), result, condition)
+
+    def define(
+        self,
+        role: str,
+        summary: str,
+        parameters: Sequence[str],
+        lines: list[str],
+        stack_bytes: int,
+        result: str,
+        condition: str,
+    ) -> str:
+        """The name of a routine whose `lines` hold its entry and its return."""
+        key = (*parameters, *lines)
         if key not in self._routines:
             # The linker sees this name, so it starts with the library's.
             name = self._names.new("", f"{self._library}_{role}")
-            lines, stack = _framed(body(ONE_FEWER), frame)
-            if usual != [re.sub(r"hi(\d)", lambda high: SAVED[4 + int(high[1])], line) for line in lines]:
-                lines = [".if .Lndtc_reserved == 0", *usual, ".else", *lines, ".endif"]
             text = "".join(f'\n    "{line}\\n"' for line in lines)
             definition = (
                 f"/* {summary} */\nNDTC_KERNEL {result} {name}({', '.join(parameters)});\n"
                 f"NDTC_ASSEMBLY({name},{text})\n"
             )
-            self._routines[key] = _Routine(name, condition, definition, max(stack, usual_stack))
+            self._routines[key] = _Routine(name, condition, definition, stack_bytes)
         return self._routines[key].name
 
     def header(self) -> str:

@@ -1,0 +1,53 @@
+"""Every kernel for the Cortex-M0, at awkward sizes and at the ends of its sums, against the interpreter."""
+
+import numpy as np
+import pytest
+from integer_layers import every_shape
+
+from ndtc.backends.mcu.emulated import FirmwareRunner
+from ndtc.codegen import generate, products
+from ndtc.codegen.kernels.thumb1.packings import QUADS
+from ndtc.codegen.tables import WITH_THUMB
+from ndtc.graph import Interpreter
+from ndtc.machine.board import load_board
+
+SHAPES = [(1, 1), (2, 3), (3, 6), (7, 2), (33, 5), (31, 9), (64, 16), (47, 19), (259, 7)]
+# The largest weight, and the input's range.
+LAYERS = {
+    "8-bit on counts": (127, (0, 255)),
+    "8-bit on graded": (127, (-255, 254)),
+    "16-bit on spikes": (32767, (0, 1)),
+    "16-bit on graded": (4095, (0, 2000)),
+    "64-bit sums": (32767, (-32768, 32767)),
+}
+
+
+def built(graph, turn, monkeypatch):
+    """With the cost model taken out of the choice."""
+
+    def in_turn(site, kernels):
+        kernels = list(kernels)
+        tuned = [kernel for kernel in kernels if kernel.condition == WITH_THUMB] or kernels[:1]
+        return tuned[(2 * turn + site.outputs % 2) % len(tuned)]
+
+    monkeypatch.setattr(products, "_cheapest", in_turn)
+    return FirmwareRunner(generate(graph, "cortex-m0"), load_board("microbit"))
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_each_kernel_gives_the_interpreters_bits_within_the_worst_case(layer, monkeypatch):
+    rng = np.random.default_rng(0)
+    graph = every_shape(SHAPES, *LAYERS[layer], rng)
+    shape = (4, graph.input.size)
+    blocks = [rng.random(shape) < density for density in (0, 0.02, 0.1, 0.5, 1)]
+    blocks += [rng.poisson(0.2, shape), rng.integers(0, 256, shape), np.full(shape, 255)]
+    inputs = np.concatenate(blocks).astype(np.uint8)
+    expected, used = Interpreter(graph).run(inputs), set()
+    for turn in range(6 if "8-bit" in layer else 4):
+        firmware = built(graph, turn, monkeypatch)
+        trace = firmware.run(inputs)
+        assert trace.outputs.tobytes() == expected.tobytes(), turn
+        assert turn != 3 or trace.cycles.max() <= firmware.worst_case() <= 1.3 * trace.cycles.max()
+        used |= {stage.kernel for stage in firmware.library.stages}
+    detail = QUADS.detail if "8-bit" in layer else "int16, 64-bit sums" if "64" in layer else "int16 in pairs"
+    assert {f"dense, {detail}", f"events, {detail}"} <= used
