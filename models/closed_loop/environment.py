@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
+from numpy.typing import ArrayLike
 
 from ndtc.models.closed_loop import open_task
 from ndtc.models.closed_loop.neurons import Population
@@ -46,7 +47,7 @@ class ClosedLoopEnv(gymnasium.Env):
         self._trial = self.task.trial(self.np_random)
         return self._trial.spikes(), _info(self._trial.cursor, (2,))
 
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, Info]:
+    def step(self, action: ArrayLike) -> tuple[np.ndarray, float, bool, bool, Info]:
         self._trial.step(np.asarray(action).reshape(2))
         cursor = self._trial.cursor
         reward = shaped_reward(cursor.distance, cursor.steps)
@@ -73,7 +74,7 @@ class ClosedLoopVectorEnv(VectorEnv):
         self._trials.cursor.steps = np.zeros((self.num_envs, 1), int)
         return self._observe()
 
-    def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Info]:
+    def step(self, actions: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Info]:
         cursor = self._trials.cursor
         ended = cursor.over[:, 0]
         self._trials.step(np.reshape(actions, (self.num_envs, 1, 2)))

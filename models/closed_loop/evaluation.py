@@ -11,6 +11,7 @@ from ndtc.models.closed_loop.running import Block, run_trials
 from ndtc.models.closed_loop.task import Task
 from ndtc.profile.operations import count_operations
 from ndtc.support.errors import NdtcError
+from ndtc.support.json_object import JsonObject
 from ndtc.support.progress import progress
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ class Evaluation:
     task: Task
     block: Block
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> JsonObject:
         """What `ndtc loop --json` prints. Operations and cycles are for a trial, as in the paper."""
         outcomes, cycles = self.block.outcomes, self.block.cycles
         return {
@@ -42,7 +43,7 @@ class Evaluation:
             },
         }
 
-    def _operations(self) -> dict[str, Any]:
+    def _operations(self) -> JsonObject:
         """NeuroBench's counts for the model as written: those of a step in the kept trials, times a trial."""
         counted = count_operations(self.decoder.source, self.block.recording().counts.astype(np.float32))
         steps = float(self.block.outcomes.steps.mean())

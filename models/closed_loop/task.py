@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ndtc.models.closed_loop.neurons import BIN_S, UNPERTURBED, Perturbation, Population
 
@@ -130,7 +131,7 @@ def random_stream(seed: int, purpose: str, index: int = 0) -> np.random.Generato
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(*purpose.encode(), index)))
 
 
-def as_pairs(points: Any) -> np.ndarray:
+def as_pairs(points: ArrayLike) -> np.ndarray:
     """Complex numbers as float32, with x and y along a new last axis."""
     return np.ascontiguousarray(points, np.complex64)[..., None].view(np.float32)
 

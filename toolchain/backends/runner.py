@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+
+from ndtc.support.json_object import JsonObject
 
 Advance = Callable[[float], None]
 
@@ -17,7 +19,7 @@ class Trace:
     outputs: np.ndarray  # float32, time by outputs
     cycles: np.ndarray | None = None  # for each step, where the target counts them
     stage_cycles: dict[str, int] = field(default_factory=dict)  # totals, by function of the generated C
-    details: dict[str, Any] = field(default_factory=dict)  # what else the target knows, ready for JSON
+    details: JsonObject = field(default_factory=dict)  # what else the target knows, ready for JSON
 
 
 class Runner(ABC):

@@ -10,7 +10,6 @@ import pkgutil
 import signal
 import sys
 import warnings
-from typing import Any
 
 import click
 
@@ -30,7 +29,7 @@ class _Commands(click.Group):
         command.callback = guarded(command.callback)
         return command
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
         except BrokenPipeError:

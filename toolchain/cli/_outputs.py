@@ -20,11 +20,11 @@ from ndtc.support.files import check_outputs, named_files, protect, protecting
 OUTPUT = click.Path(readable=False, path_type=Path)
 
 
-def guarded(callback: Callable[..., Any]) -> Callable[..., Any]:
+def guarded(callback: Callable[..., object]) -> Callable[..., object]:
     """A command's function, which first refuses a bad output: before the work, not after."""
 
     @functools.wraps(callback)
-    def run(**values: Any) -> Any:
+    def run(**values: Any) -> object:
         kinds = {each.name: each.type for each in click.get_current_context().command.params}
         outputs = [value for name, value in values.items() if kinds[name] is OUTPUT and value is not None]
         others = (name for name in values if kinds[name] is not OUTPUT)

@@ -1,10 +1,10 @@
 import json
 from collections.abc import Iterator
-from typing import Any
 
 import click
 
 from ndtc.cli._options import behaviour_option, json_option
+from ndtc.support.json_object import JsonObject
 
 LISTED = 8
 
@@ -43,7 +43,7 @@ def _is_decoder(file: str) -> bool:
         return MANIFEST in archive.names
 
 
-def _decoder_summary(file: str) -> dict[str, Any]:
+def _decoder_summary(file: str) -> JsonObject:
     import ndtc
 
     decoder = ndtc.load(file)
@@ -61,7 +61,7 @@ def _decoder_summary(file: str) -> dict[str, Any]:
     }
 
 
-def _rows(summary: dict[str, Any], depth: int = 0) -> Iterator[tuple[str, str]]:
+def _rows(summary: JsonObject, depth: int = 0) -> Iterator[tuple[str, str]]:
     from ndtc.support.tables import number
 
     for key, value in summary.items():

@@ -6,6 +6,7 @@ import click
 
 from ndtc.cli._options import NEURONS_HELP, json_option, perturbation_options, target_options
 from ndtc.cli._outputs import OUTPUT
+from ndtc.support.json_object import JsonObject
 
 COUNT = click.IntRange(1)
 
@@ -74,7 +75,7 @@ def command(
     click.echo(json.dumps(results, indent=2) if as_json else _table(results))
 
 
-def _table(results: dict[str, Any]) -> str:
+def _table(results: JsonObject) -> str:
     operations, cycles = results["operations"], results["cycles"]
     rows = {
         "Trials": f"{results['trials']:,} on {results['target']}",

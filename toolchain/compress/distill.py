@@ -38,7 +38,8 @@ def _evaluated(node: Node, operands: list[Tensor], parameters: dict[Node, list[T
 
 
 def _differentiable(op: Operation) -> bool:
-    return op.elementwise or op.view or op in (ops.LINEAR, ops.REDUCE)
+    """An element-wise operation that PyTorch has under the same name is taken from there."""
+    return op.view or op in (ops.LINEAR, ops.REDUCE, *SPECIAL) or (op.elementwise and hasattr(torch, op))
 
 
 def _trainable(graph: Graph) -> list[Node]:

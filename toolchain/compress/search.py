@@ -1,7 +1,5 @@
 """Reducing every layer by one share of its variance, and finding the largest share that the loss allows."""
 
-from typing import Any
-
 import numpy as np
 
 from ndtc.compress.distill import distill
@@ -14,6 +12,7 @@ from ndtc.passes import stack
 from ndtc.quantize.agreement import r2_by_output
 from ndtc.quantize.search import held_out_start
 from ndtc.recordings import Recording
+from ndtc.support.json_object import JsonObject
 from ndtc.support.progress import progress
 
 SHARES = np.geomspace(2e-4, 0.2, 31)
@@ -41,7 +40,7 @@ def _toward_behaviour(
 
 def compress(
     graph: Graph, inputs: np.ndarray, recording: Recording, allowed: float
-) -> tuple[Graph, dict[str, Any]]:
+) -> tuple[Graph, JsonObject]:
     """The cheapest reduction found that loses at most `allowed` on held-out data, and a report of it.
 
     The loss is the larger of 1 - R² against the original and, where there is behaviour, the R² lost on that.
@@ -68,7 +67,7 @@ def compress(
         return found
 
     moments = input_moments(graph, fitting)
-    best: tuple[Graph, dict[str, Any]] = stack(graph), {"changes": [], "losses": {}}
+    best: tuple[Graph, JsonObject] = stack(graph), {"changes": [], "losses": {}}
     low, high = 0, len(SHARES) if np.ptp(expected, axis=0).any() else 0
     with progress("Reducing", len(SHARES).bit_length()) as advance:
         while low < high:

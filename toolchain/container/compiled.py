@@ -1,6 +1,5 @@
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from ndtc.graph import Graph
 from ndtc.graph.interpreter import saturate_counts
 from ndtc.recordings import RecordingLike, load_recording
 from ndtc.support.errors import NdtcError
+from ndtc.support.json_object import JsonObject
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -20,7 +20,7 @@ class Compiled:
     quantized: Graph
     bin_s: float | None = None
     channels: tuple[str, ...] | None = None
-    provenance: dict[str, Any] = field(default_factory=dict)
+    provenance: JsonObject = field(default_factory=dict)
 
     # What this object was read from, which nothing that it writes may replace.
     made_from = frozenset[str]()

@@ -3,14 +3,14 @@
 import hashlib
 import json
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from ndtc.graph import Graph, Node, Operation, ops
+from ndtc.support.json_object import JsonObject
 
 
-def _encode_value(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+def _encode_value(value: object, arrays: dict[str, np.ndarray]) -> object:
     if not isinstance(value, np.ndarray):
         return value
     array = np.ascontiguousarray(value)
@@ -19,7 +19,7 @@ def _encode_value(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     return {"array": key}
 
 
-def encode_graph(graph: Graph, arrays: dict[str, np.ndarray], with_scales: bool = True) -> dict[str, Any]:
+def encode_graph(graph: Graph, arrays: dict[str, np.ndarray], with_scales: bool = True) -> JsonObject:
     number = {node: index for index, node in enumerate(graph.nodes)}
     nodes = [
         {
@@ -47,8 +47,8 @@ def graph_digest(graph: Graph) -> str:
     return hashlib.sha256(json.dumps(encode_graph(graph, {}, with_scales=False)).encode()).hexdigest()
 
 
-def decode_graph(encoded: dict[str, Any], array: Callable[[str], np.ndarray]) -> Graph:
-    def value_of(value: Any) -> Any:
+def decode_graph(encoded: JsonObject, array: Callable[[str], np.ndarray]) -> Graph:
+    def value_of(value: object) -> object:
         if isinstance(value, dict):
             return array(value["array"])
         return tuple(value) if isinstance(value, list) else value

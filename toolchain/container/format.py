@@ -5,7 +5,6 @@ import json
 import math
 import zipfile
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from ndtc.graph.spec import check, check_quantized
 from ndtc.support.archives import Archive, check_size
 from ndtc.support.errors import NdtcError
 from ndtc.support.files import PathLike
+from ndtc.support.json_object import JsonObject
 
 FORMAT_VERSION = 1
 MANIFEST = "decoder.json"
@@ -47,7 +47,7 @@ def to_bytes(compiled: Compiled) -> bytes:
     return file.getvalue()
 
 
-def _decoded(manifest: dict[str, Any], archive: Archive) -> Compiled:
+def _decoded(manifest: JsonObject, archive: Archive) -> Compiled:
     array = cache(lambda key: archive.array(f"{key}.npy"))
     source, folded, quantized = (decode_graph(manifest[name], array) for name in GRAPHS)
     check(source)

@@ -12,6 +12,7 @@ import numpy as np
 
 DType = Literal["float32", "int32"]
 Evaluator = Callable[..., np.ndarray]
+type Attributes = Mapping[str, Any]  # each operation's shape rule checks its own
 MAX_COUNT = 255  # of an integer input
 
 
@@ -89,7 +90,7 @@ class Node:
     inputs: tuple[Node, ...]
     size: int
     dtype: DType = "float32"
-    attrs: Mapping[str, Any] = field(default_factory=dict)
+    attrs: Attributes = field(default_factory=dict)
     layer: str = ""  # the layer of the source model that it came from
     # What an integer of 1 stands for, or the least and the greatest if elements differ. Only comments use it.
     scale: tuple[float, ...] = ()

@@ -12,7 +12,7 @@ LONGEST_FILTER = 32
 
 
 def unroll_reductions(graph: Graph) -> Graph:
-    def rule(node: Node, original: Node) -> Node | None:
+    def rule(node: Node, _: Node) -> Node | None:
         if node.op is not ops.REDUCE:
             return None
         nearby = ordered(node.inputs, lambda n: n.inputs if n.op.view or n.op is ops.MUL else ())

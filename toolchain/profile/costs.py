@@ -1,11 +1,10 @@
 """A target's cycles, latency, memory and energy."""
 
-from typing import Any
-
 import numpy as np
 
 from ndtc.backends.backend import Measurement
 from ndtc.machine.deadline import ALLOWANCE, is_on_time
+from ndtc.support.json_object import JsonObject
 
 
 def cost_figures(run: Measurement, bin_s: float | None) -> dict[str, object]:
@@ -40,8 +39,8 @@ def _energy(run: Measurement, bin_s: float | None, awake_s: float | None) -> dic
     }
 
 
-def _deadline(run: Measurement, bin_s: float | None) -> dict[str, Any]:
-    found: dict[str, Any] = dict.fromkeys(("basis", "longest_s", "allowance", "share_of_bin", "on_time"))
+def _deadline(run: Measurement, bin_s: float | None) -> JsonObject:
+    found: JsonObject = dict.fromkeys(("basis", "longest_s", "allowance", "share_of_bin", "on_time"))
     found |= {"wait_states_counted": run.memory_timing, "untimed": run.untimed or None}
     emulated, measured = run.trace.cycles, run.on_board and run.on_board.cycles
     if emulated is None or not run.clock_hz:

@@ -1,20 +1,19 @@
 """Whether a target's outputs are near enough to the float model's."""
 
-from typing import Any
-
 import numpy as np
 
 from ndtc.container import Compiled
 from ndtc.quantize.agreement import LEEWAY, agreement
 from ndtc.quantize.closeness import closeness
 from ndtc.recordings.classes import Classes
+from ndtc.support.json_object import JsonObject
 
 DEFAULT_TOLERANCE = 0.999
 
 
 def fidelity(
     compiled: Compiled, expected: np.ndarray, actual: np.ndarray, classes: Classes | None
-) -> dict[str, Any]:
+) -> JsonObject:
     """`actual` against the float model's outputs, by export's own measure."""
     found = closeness(expected, actual)
     if (

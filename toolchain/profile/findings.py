@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from ndtc.support.json_object import JsonObject
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Findings(Mapping[str, Any]):
-    figures: dict[str, Any]
+    figures: JsonObject
     outputs: np.ndarray  # the target's, time by outputs
     float_outputs: np.ndarray
     behaviour: np.ndarray | None
@@ -27,7 +29,7 @@ class Findings(Mapping[str, Any]):
     def __len__(self) -> int:
         return len(self.figures)
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> JsonObject:
         """Ready for JSON, which has no NaN or infinity."""
         return _finite(self.figures)
 
@@ -47,7 +49,7 @@ def figure_at(figures: Any, path: str) -> Any:
     return figures
 
 
-def _finite(value: Any) -> Any:
+def _finite(value: object) -> Any:
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from ndtc.graph.interpreter import Values
 from ndtc.graph.ir import ordered
 from ndtc.profile.operations import fan_out
 from ndtc.quantize import described, saturation_points
+from ndtc.support.json_object import JsonObject
 
 
 class _Product:
@@ -81,7 +81,7 @@ class LayerComparison:
             for product in self._products.values():
                 product.add(folded, quantized)
 
-    def summary(self, stages: Sequence[Stage], stage_cycles: Mapping[str, float]) -> list[dict[str, Any]]:
+    def summary(self, stages: Sequence[Stage], stage_cycles: Mapping[str, float]) -> list[JsonObject]:
         """A row for each layer, in the order in which they run. `stage_cycles` are means per step."""
         by_layer = defaultdict(list)
         for stage in stages:
@@ -102,7 +102,7 @@ class LayerComparison:
             )
         return rows
 
-    def _product_figures(self, name: str, stages: list[Stage]) -> dict[str, Any]:
+    def _product_figures(self, name: str, stages: list[Stage]) -> JsonObject:
         product = self._products.get(name)
         if product is None:
             return dict.fromkeys(

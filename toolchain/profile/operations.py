@@ -10,6 +10,7 @@ from ndtc.graph import Graph, Interpreter, Node, ops
 from ndtc.graph.interpreter import Values
 from ndtc.graph.ir import ordered
 from ndtc.graph.operations import conv_patches
+from ndtc.support.json_object import JsonObject
 
 
 def fan_out(product: Node, skip_zero_weights: bool) -> np.ndarray:
@@ -41,7 +42,7 @@ class Tally:
     def __add__(self, other: Tally) -> Tally:
         return Tally(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
 
-    def per_step(self, steps: int) -> dict[str, Any]:
+    def per_step(self, steps: int) -> JsonObject:
         kinds = ("dense", "effective_macs", "effective_acs")
         return {
             "operations": {kind: getattr(self, kind) / steps for kind in kinds},
@@ -128,7 +129,7 @@ class OperationCounter:
             outputs = values[node][run[node]]
             self.layers[node.layer] += Tally(activations=outputs.size, active=int(np.count_nonzero(outputs)))
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> JsonObject:
         """Means per step, for the model and under "layers" for each of its layers. Ready for JSON."""
         total = sum(self.layers.values(), Tally()).per_step(self.steps)
         # NeuroBench gives 0 for a model with no activation layer.
@@ -137,7 +138,7 @@ class OperationCounter:
         return total | {"layers": layers}
 
 
-def count_operations(graph: Graph, inputs: np.ndarray) -> dict[str, Any]:
+def count_operations(graph: Graph, inputs: np.ndarray) -> JsonObject:
     """`OperationCounter.summary` for a float graph that is run from reset on `inputs`."""
     counter = OperationCounter(graph)
     for values in Interpreter(graph).blocks(inputs):

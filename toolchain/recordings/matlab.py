@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from ndtc.recordings.matlab_elements import MAX_CELLS, checked_v5
 from ndtc.recordings.variables import Variable, Variables
 from ndtc.support.archives import MAX_ARRAY_BYTES, check_size
 from ndtc.support.errors import NdtcError
+
+if TYPE_CHECKING:
+    import h5py
 
 MAX_DEPTH = 8
 
@@ -84,15 +87,15 @@ def _from_v5(value: Any, name: str) -> Any:
 class _Version73:
     """HDF5, with every shape reversed, cells as references and text as 16-bit codes."""
 
-    def __init__(self, file: Any, name: str) -> None:
+    def __init__(self, file: h5py.File, name: str) -> None:
         self.file, self.name = file, name
         self.cells = self.bytes = 0
 
-    def struct(self, group: Any) -> Variables:
+    def struct(self, group: h5py.Group) -> Variables:
         members = {key: group[key] for key in group if isinstance(key, str) and not key.startswith("#")}
         return Variables({key: self._describe(member) for key, member in members.items()}, self.name)
 
-    def _describe(self, member: Any) -> Variable:
+    def _describe(self, member: h5py.Group | h5py.Dataset) -> Variable:
         read = partial(self._value, member)
         if "MATLAB_sparse" in member.attrs:
             return Variable(read, (int(member.attrs["MATLAB_sparse"]), len(member["jc"]) - 1), numeric=True)
@@ -101,7 +104,7 @@ class _Version73:
         shape = (0, 0) if member.attrs.get("MATLAB_empty") else (member.shape or ())[::-1]
         return Variable(read, shape, member.dtype.kind in "buif" and not _is_text(member))
 
-    def _value(self, member: Any, depth: int = 0) -> Any:
+    def _value(self, member: h5py.Group | h5py.Dataset, depth: int = 0) -> Any:
         if "MATLAB_sparse" in member.attrs:
             return self._sparse(member)
         if hasattr(member, "keys"):
@@ -119,7 +122,7 @@ class _Version73:
             return np.array([row.tobytes().decode("utf-16-le", "replace") for row in rows])
         return values
 
-    def _sparse(self, group: Any) -> np.ndarray:
+    def _sparse(self, group: h5py.Group) -> np.ndarray:
         from scipy.sparse import csc_array
 
         starts = self._array(group["jc"])
@@ -129,7 +132,7 @@ class _Version73:
         parts = (self._array(group["data"]), self._array(group["ir"]), starts)
         return _from_v5(csc_array(parts, shape), self.name)
 
-    def _array(self, dataset: Any) -> np.ndarray:
+    def _array(self, dataset: h5py.Dataset) -> np.ndarray:
         from ndtc.support.hdf5 import read_dataset
 
         # Many cells can refer to one large array.
@@ -138,5 +141,5 @@ class _Version73:
         return values
 
 
-def _is_text(member: Any) -> bool:
+def _is_text(member: h5py.Group | h5py.Dataset) -> bool:
     return member.attrs.get("MATLAB_class") in (b"char", "char")

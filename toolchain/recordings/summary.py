@@ -1,13 +1,12 @@
 """What a recording holds, in brief."""
 
-from typing import Any
-
 import numpy as np
 
 from ndtc.recordings.recording import Recording
+from ndtc.support.json_object import JsonObject
 
 
-def summarise(recording: Recording) -> dict[str, Any]:
+def summarise(recording: Recording) -> JsonObject:
     """Ready for JSON."""
     counts, bin_s, trials = recording.counts, recording.bin_s, recording.trials
     names = recording.channels or range(counts.shape[1])

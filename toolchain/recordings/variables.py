@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ndtc.recordings.behaviours import is_behaviour, is_labels, plain
 from ndtc.recordings.clocks import BIN_WIDTH, TIME, sampling_period, set_bins, stated_unit, unit_of_step
@@ -86,7 +87,7 @@ class Variables(Mapping[str, Any]):
         return [_text(item) for item in items]
 
 
-def _text(item: Any) -> str:
+def _text(item: ArrayLike) -> str:
     parts = np.ravel(item).tolist()
     whole = (int(part) if isinstance(part, float) and part.is_integer() else part for part in parts)
     return "_".join(
@@ -125,7 +126,7 @@ def read_variables(variables: Variables, layout: str) -> Contents:
                 f"{variables.file}: {key!r} has shape {counts.shape}; "
                 "expected time by channels, with trials end to end"
             )
-        if _is_channels_by_time(counts, key, variables, times, layout):
+        if _is_channels_by_time(counts, variables, times, layout):
             counts = counts.T
             contents.notes.append(f"{key!r} is stored as channels by time")
         if plain(key) == "spikes" and _lists_times(counts):
@@ -231,7 +232,7 @@ def _read_clock(
 
 
 def _is_channels_by_time(
-    counts: np.ndarray, key: str, variables: Variables, times: np.ndarray | None, layout: str
+    counts: np.ndarray, variables: Variables, times: np.ndarray | None, layout: str
 ) -> bool:
     if counts.ndim != 2:
         return False

@@ -5,6 +5,7 @@ from typing import Any
 
 from ndtc.profile import Profile
 from ndtc.quantize.closeness import closeness
+from ndtc.support.json_object import JsonObject
 from ndtc.support.tables import number, table
 
 FIGURES = (
@@ -57,14 +58,14 @@ class Comparison:
     second: Profile
     names: tuple[str, str] = ("first", "second")
 
-    def outputs(self) -> dict[str, Any] | None:
+    def outputs(self) -> JsonObject | None:
         """How near the second's outputs are to the first's, where they have one shape."""
         first, second = self.first.outputs, self.second.outputs
         if first.shape != second.shape:
             return None
         return closeness(first, second) | {"identical": first.tobytes() == second.tobytes()}
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> JsonObject:
         return {"first": self.first.summary(), "second": self.second.summary(), "outputs": self.outputs()}
 
     def __str__(self) -> str:

@@ -4,7 +4,6 @@ import heapq
 import json
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from ndtc.spinnaker2.chip import CHIP, INDEX_BITS, Seat
 from ndtc.spinnaker2.manifest import FORMAT, MANIFEST
 from ndtc.spinnaker2.pe import PACKET_IRQ, TIMER_IRQ, EmulatedPE
 from ndtc.support.errors import NdtcError
+from ndtc.support.json_object import JsonObject
 
 ENDLESS = 0  # as a number of steps
 CLOSING = (1 << INDEX_BITS) - 1
@@ -21,7 +21,7 @@ CLOSING = (1 << INDEX_BITS) - 1
 class _Seated:
     """A PE, and the host's view of its regions."""
 
-    def __init__(self, entry: dict[str, Any], manifest: dict[str, Any], read: Callable[[str], bytes]) -> None:
+    def __init__(self, entry: JsonObject, manifest: JsonObject, read: Callable[[str], bytes]) -> None:
         self.entry, rows = entry, manifest["rows"]
         self.pe = EmulatedPE(
             read(entry["mem"]).decode(), entry["mem"], Seat(entry["quad"][0], entry["quad"][1], entry["pe"])
@@ -97,12 +97,12 @@ class EmulatedChip(Runner):
         self.last_cycles = int(self._steps(row[None], outputs)[0])
         return outputs[0]
 
-    def _steps(self, inputs: np.ndarray, outputs: np.ndarray) -> Any:
+    def _steps(self, inputs: np.ndarray, outputs: np.ndarray) -> np.ndarray | list[int]:
         rows = slice(self._row, self._row + len(inputs))
         for seated in self._fed:
             seated.inputs[rows] = inputs[:, seated.channels]
         if len(self.pes) > 1:
-            cycles: Any = [self._tick()]
+            cycles: np.ndarray | list[int] = [self._tick()]
         else:
             pe = self.pes[0].pe
             cycles = pe.ticks(len(inputs)) if len(inputs) > 1 else [pe.interrupt(TIMER_IRQ, 0)]

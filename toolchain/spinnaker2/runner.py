@@ -1,7 +1,5 @@
 """A decoder placed and emulated, with the figures that a profile shows."""
 
-from typing import Any
-
 import numpy as np
 from msgspec.structs import asdict
 
@@ -11,6 +9,7 @@ from ndtc.spinnaker2.chip import CHIP, REGION_BYTES
 from ndtc.spinnaker2.emulation import EmulatedChip
 from ndtc.spinnaker2.manifest import chip_files
 from ndtc.spinnaker2.placement import place
+from ndtc.support.json_object import JsonObject
 from ndtc.support.tables import with_unit
 
 PE_BYTES = CHIP.code_bytes + REGION_BYTES
@@ -30,7 +29,7 @@ class ChipRunner(EmulatedChip):
             trace.details = self._details(len(inputs))
         return trace
 
-    def _details(self, steps: int) -> dict[str, Any]:
+    def _details(self, steps: int) -> JsonObject:
         pes = [self._pe_details(index, steps) for index in range(len(self.pes))]
         cycles, levels = float(self.busy_total.sum()) / steps, CHIP.energy.levels
         energy = [asdict(level) | {"joules_per_step": cycles * level.joules_per_cycle} for level in levels]
@@ -51,7 +50,7 @@ class ChipRunner(EmulatedChip):
             },
         }
 
-    def _pe_details(self, index: int, steps: int) -> dict[str, Any]:
+    def _pe_details(self, index: int, steps: int) -> JsonObject:
         seated, routes = self.pes[index], self.manifest["routes"]
         entry, mean = seated.entry, float(self.busy_total[index]) / steps
         (x, y), within = entry["quad"], entry["pe"]

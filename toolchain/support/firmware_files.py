@@ -15,7 +15,7 @@ def firmware_sources(*names: str) -> dict[str, str]:
 
 @cache
 def _template(name: str) -> jinja2.Template:
-    text = resources.files("ndtc.firmware").joinpath(name).read_text(encoding="utf-8")
+    (text,) = firmware_sources(name).values()
     return jinja2.Template(
         text,
         trim_blocks=True,

@@ -1,8 +1,9 @@
 """Numbers and tables for the terminal. Whatever a cell holds stays text."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+
+from ndtc.support.json_object import JsonObject
 
 ABSENT = "-"
 MOST_COLUMNS = 48  # of a confusion matrix
@@ -49,7 +50,7 @@ def table(rows: Iterable[Sequence[object]], left: int = 1) -> str:
     )
 
 
-def confusion_rows(scores: Mapping[str, Any]) -> list[list[str]]:
+def confusion_rows(scores: JsonObject) -> list[list[str]]:
     """A row for each label, with how often each class was chosen, and the share that was right."""
     names, matrix = [str(name) for name in scores["classes"]], scores["confusion"]
     shown = slice(None if len(names) <= MOST_COLUMNS else 0)

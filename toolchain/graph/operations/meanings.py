@@ -1,12 +1,10 @@
 """What each stateless operation computes. Values lie along the last axis; any axis before it is time."""
 
-from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from ndtc.graph.ir import Evaluator, Node
+from ndtc.graph.ir import Attributes, Evaluator, Node
 
 Array = np.ndarray
 ONE = np.float32(1)
@@ -45,7 +43,7 @@ def mul_high(a: Array, b: Array) -> Array:
     return ((a.astype(np.int64) * b + 2**31) >> 32).astype(np.int32)
 
 
-def conv_output_shape(attrs: Mapping[str, Any]) -> tuple[int, int, int]:
+def conv_output_shape(attrs: Attributes) -> tuple[int, int, int]:
     channels, _, *kernel = attrs["weight"].shape
     height, width = (
         (
@@ -61,7 +59,7 @@ def conv_output_shape(attrs: Mapping[str, Any]) -> tuple[int, int, int]:
     return channels, height, width
 
 
-def conv_patches(attrs: Mapping[str, Any]) -> Array:
+def conv_patches(attrs: Attributes) -> Array:
     """Which input each weight meets, as (group, output pixel, weight). Padding is the input's size."""
     channels, height, width = attrs["shape"]
     top, left, bottom, right = attrs["padding"]

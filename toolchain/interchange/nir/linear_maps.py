@@ -1,7 +1,6 @@
 """Collects the linear operations between two NIR nodes into one matrix for each source."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -14,7 +13,7 @@ from ndtc.support.errors import NdtcError
 
 MAX_MATRIX_VALUES = 1 << 25
 # Sparse while it only scales and picks values; an array once it holds a layer's weights.
-Matrix = Any
+type Matrix = sparse.sparray | Array
 NAMES = {
     ops.MUL: "a product of two signals",
     ops.DIV: "a division by a signal",

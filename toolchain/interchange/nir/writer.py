@@ -33,7 +33,7 @@ class Writer:
         # An integrator's state is last step's value. These atoms stand for this step's.
         self.current = {state: Node(INTEGRATED, (state,), state.size) for state in self.integrators}
         self.means = {total: Node(MEAN, (total,), total.size) for total in self.shapes.pools}
-        self.nodes: dict[str, Any] = {}
+        self.nodes: dict[str, nir.NIRNode] = {}
         self.edges: list[tuple[str, str]] = []
         self._names: dict[Node, str] = {}
         self._unfed: list[tuple[str, Polynomial, Shape]] = []
@@ -49,7 +49,7 @@ class Writer:
         metadata = {"dt": self.dt} | ({"reset": resets.pop()} if len(resets) == 1 else {})
         return nir.NIRGraph(self.nodes, self.edges, metadata)
 
-    def _add(self, label: str, node: Any, value: Polynomial | None = None, shape: Shape = ()) -> str:
+    def _add(self, label: str, node: nir.NIRNode, value: Polynomial | None = None, shape: Shape = ()) -> str:
         # Other tools make these into attribute names.
         name = stem = re.sub(r"\W", "_", label) or type(node).__name__.lower()
         copies = 0
@@ -61,7 +61,7 @@ class Writer:
             self._unfed.append((name, value, shape))
         return name
 
-    def _after(self, source: str, label: str, node: Any) -> str:
+    def _after(self, source: str, label: str, node: nir.NIRNode) -> str:
         self.edges.append((source, name := self._add(label, node)))
         return name
 

@@ -158,7 +158,7 @@ class _Reader:
             self._seen.add(name)
             self.add(name, self.nodes[name], *self.drive(name))
 
-    def add(self, name: str, node: Any, weights: dict[str, Array], bias: Array) -> None:
+    def add(self, name: str, node: nir.NIRNode, weights: dict[str, Array], bias: Array) -> None:
         for source in weights:
             if source != INPUT and not hasattr(self.nodes[source], "v_threshold"):
                 raise NdtcError(f"its node {source!r} passes on a voltage, and stock models send only spikes")
@@ -194,7 +194,7 @@ def read_network(graph: nir.NIRGraph, dt: float, reset: str, clock_biases: bool 
     reader = _Reader(graph, dt, clock_biases)
     weights, bias = reader.drive(next(n for n, node in graph.nodes.items() if isinstance(node, nir.Output)))
     (source, matrix), *others = weights.items()
-    offset: Any = 0.0
+    offset: Array | float = 0.0
     own = source != INPUT and not others and np.array_equal(matrix, np.diag(np.diag(matrix)))
     if own and not hasattr(graph.nodes[source], "v_threshold"):
         reader.visit(source)
