@@ -26,6 +26,13 @@ EXACT = {
     # One loop over 40 inputs, as a compiler may split it: a loop that skips zeros, inside another.
     "split_loop": "ndtc_turns_1_6: movs r2, #0; 0: nop; 1: ldrb r3, [r0]; cbnz r3, 2f; adds r2, #1;"
     "cmp r2, #40; bne 1b; bx lr; 2: udiv r3, r3, r3; adds r2, #1; cmp r2, #40; bne 0b; bx lr",
+    "split_loop_that_counts_first": "ndtc_turns_1_7: movs r2, #40; 0: subs r2, #1; b 3f; 1: udiv r3, r3, r3;"
+    "cbz r2, 4f; subs r2, #1; 3: ldrb r3, [r0]; cmp r3, #0; bne 1b; cmp r2, #0; bne 0b; 4: bx lr",
+    "switch_in_a_loop": "movs r2, #3; 0: ldrb r3, [r0]; cmp r3, #2; bhi 3f; tbb [pc, r3];"
+    "1: .byte (3f - 1b) / 2, (2f - 1b) / 2, (3f - 1b) / 2, 0; 2: udiv r3, r3, r3;"
+    "3: subs r2, #1; bne 0b; bx lr",
+    "own_subroutine": "push {lr}; bl 1f; udiv r3, r3, r3; pop {pc}; 1: push {lr}; pop {pc}",
+    "halfwords_as_words": "ldrb r2, [r0]; ldr r2, [r0, r2, lsl #1]; bx lr",
     "tail_call": "nop; b.w sentinel_starts_a_count",
 }
 REFUSED = {

@@ -193,6 +193,17 @@ def test_the_command_times_a_function(elf):
     assert "17 cycles" in result.output and "1.06 µs at 16 MHz" in result.output
 
 
+def test_the_command_bounds_a_function_and_names_its_memories(elf):
+    def bound(target):
+        return cycles_command(elf, "--function", "peek", "--worst-case", "--target", target).output
+
+    assert "at most 5 cycles on an emulated cortex-m4 with no wait states" in bound("cortex-m4")
+    assert "at most 8 cycles on an emulated cortex-m4 with the memories of nrf52840" in bound("nrf52840")
+    assert "no wait states" in bound("stm32f405") and "outside the memories of stm32f405" in bound(
+        "stm32f405"
+    )
+
+
 def test_the_command_passes_buffers_and_runs_the_set_up(elf):
     arguments = ["--function", "peek", "--setup", "poke", "--arg", "buffer", "--arg", "7", "--json"]
     assert json.loads(cycles_command(elf, *arguments).output)["cycles"] == 5
@@ -203,6 +214,8 @@ def test_the_command_passes_buffers_and_runs_the_set_up(elf):
     [
         (["--function", "spin", "--limit", "1000"], "1,000 cycles"),
         (["--function", "peek", "--arg", "0x100000000"], "does not fit"),
+        (["--function", "count_down", "--worst-case"], "in count_down depends on data"),
+        (["--function", "peek", "--worst-case", "--arg", "1"], "leave out --arg"),
         (["--function", "peek", "--target", "pdp11"], "unknown target"),
     ],
 )

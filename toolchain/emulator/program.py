@@ -47,6 +47,13 @@ class Program:
             raise NdtcError(f"{self.name} has no symbol {place!r}; {hint}")
         return self.symbols[place]
 
+    def check_function(self, name: str) -> None:
+        address = self.address(name)
+        if all(each.name != name for each in self.functions) and any(
+            address in each for each in self.variables
+        ):
+            raise NdtcError(f"{name} is a variable of {self.name}; give the name of a function")
+
     def read(self, address: int, size: int) -> bytes:
         """Up to `size` bytes, as loaded."""
         for start, data in self.segments:

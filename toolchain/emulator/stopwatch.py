@@ -32,9 +32,8 @@ def time_function(
 
     An argument is an integer, a symbol, or "buffer" for zeroed memory, as are those left out.
     """
-    for name in {*setup, function} - {each.name for each in program.functions}:
-        if any(program.address(name) in each for each in program.variables):
-            raise NdtcError(f"{name} is a variable of {program.name}; give the name of a function")
+    for name in (*setup, function):
+        program.check_function(name)
     for argument in arguments:
         if isinstance(argument, int) and not -(1 << 31) <= argument < 1 << 32:
             raise NdtcError(f"the argument {argument} does not fit a 32-bit register")

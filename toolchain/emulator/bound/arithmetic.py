@@ -172,6 +172,8 @@ def _binary(operation: Operation) -> Reader:
         if type(b) is int:
             if type(a) is int:
                 return function(a, b) & MASK
+            if name == "and" and type(a) is tuple and all(b < factor & -factor for _, factor in a[0]):
+                return a[1] & b
             if name == "lsl":
                 return scale(a, 1 << (b & 255))
         if {type(a), type(b)} <= {int, str}:

@@ -17,12 +17,15 @@ def effect_of(instruction: Instruction, program: Program, charge: Charge | None 
         effect: Effect | None = _load(operation, operation.access, program, charge)
     elif operation.access and operation.stores:
         effect = _store(operation, operation.access, charge, certain=True)
+    elif operation.access and operation.name in ("tbb", "tbh"):
+        return _table_branch(instruction, operation.access, program, charge)
     elif operation.name == "adr":
         address = ((instruction.address + 4) & ~3) + operation.numbers[0]
         return lambda state: state.registers.__setitem__(operation.registers[0], address)
     else:
         effect = arithmetic_effect(operation)
-    if effect is None or PC not in (*operation.sources, operation.access and operation.access.base):
+    read = operation.registers if operation.name == "add" else operation.sources
+    if effect is None or PC not in (*read, operation.access and operation.access.base):
         return effect
     counter = instruction.address + 4
     if operation.access or operation.numbers:
@@ -63,7 +66,7 @@ def _address(state: State, access: Access, charge: Charge | None) -> Value:
     if access.step:
         state.registers[access.base] = add(base, access.step)
     if access.index is not None:
-        address = add(base, scale(state.registers[access.index], 1 << access.scale))
+        address = add(base, scale(state.named(access.index), 1 << access.scale))
     if access.offset:
         address = add(address, access.offset)
     if charge:
@@ -89,7 +92,7 @@ def _load(operation: Operation, access: Access, program: Program, charge: Charge
                 registers[register] = None if width < 4 or (word is LOST and access.base != SP) else word
                 address += 4
         else:
-            data = b"" if any(address in each for each in program.variables) else program.read(address, size)
+            data = _constant(program, address, size)
             for offset, register in zip(offsets, results, strict=True):
                 piece = data[offset : offset + width]
                 known = len(piece) == width
@@ -100,6 +103,22 @@ def _load(operation: Operation, access: Access, program: Program, charge: Charge
     size = width * len(results)
     offsets = range(0, size, width)
     return effect
+
+
+def _table_branch(
+    instruction: Instruction, access: Access, program: Program, charge: Charge | None
+) -> Effect:
+    def effect(state: State) -> None:
+        state.registers[PC] = instruction.end
+        address = _address(state, access, charge)
+        entry = _constant(program, address, access.width) if type(address) is int else b""
+        state.registers[PC] = instruction.end + 2 * int.from_bytes(entry, "little") if entry else None
+
+    return effect
+
+
+def _constant(program: Program, address: int, size: int) -> bytes:
+    return b"" if any(address in each for each in program.variables) else program.read(address, size)
 
 
 def _store(operation: Operation, access: Access, charge: Charge | None, certain: bool) -> Effect:

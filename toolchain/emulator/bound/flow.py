@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+from ndtc.emulator.bound import routines, switches
 from ndtc.emulator.bound.arithmetic import Effect
 from ndtc.emulator.bound.effects import conditional_effect_of, effect_of
 from ndtc.emulator.bound.state import Marker, looser
@@ -27,16 +28,18 @@ class Unbounded(NdtcError):
 @dataclass(slots=True)
 class Block:
     address: int
-    length: int
+    run: list[Instruction]
     effects: list[Effect]  # of all but a branch at the end
     last: Instruction
     branch_effect: Effect | None
     calls: bool
+    target: int | None  # of a jump that stays among the function's blocks
     compared: tuple[int, ...]  # the registers that its branch tests
     cycles: int
     fall: int  # cycles added by running on into the next block
     jump: int  # or by going anywhere else
     marker: Marker | None  # the last one in the block
+    cases: list[int]  # where its jump through a table can go
 
 
 @dataclass(slots=True)
@@ -57,6 +60,9 @@ class Flow:
         self.waits = Waits(regions, self.pricing, core.timing.unaligned)
         self._functions: dict[int, list[Block | Loop]] = {}
         self.blocks: dict[int, dict[int, Block]] = {}  # of each function, by address
+        self.block_copies = routines.block_copies(program)
+        self._cases: dict[int, list[int]] = {}
+        self._limits: dict[frozenset[int], int | None] = {}
         self.markers: dict[int, Marker | None] = {}
         for name, address in program.labels:
             if match := _MARKER.fullmatch(name):
@@ -73,6 +79,15 @@ class Flow:
             self._functions[entry] = _nest(blocks, edges, [entry], blocks)
         return self._functions[entry]
 
+    def most_turns(self, loop: Loop) -> int | None:
+        """Of a loop in a support library, which has no markers."""
+        if loop.members not in self._limits:
+            run = [each for part in loop.body if isinstance(part, Block) for each in part.run]
+            home = self._program.function_at(loop.head)
+            marked = home and any(home.start <= address < home.end for address in self.markers)
+            self._limits[loop.members] = None if marked else routines.most_turns(self._program, run)
+        return self._limits[loop.members]
+
     def _is_call(self, instruction: Instruction) -> bool:
         if instruction.operation.name != "bl":
             return instruction.operation.name == "blx"
@@ -80,23 +95,38 @@ class Flow:
         home = self._program.function_at(instruction.address)
         return home is None or not home.start < instruction.operation.numbers[0] < home.end
 
+    def _target(self, last: Instruction) -> int | None:
+        """Where a branch goes, unless that is computed, or a routine that is analysed apart."""
+        if last.target in self.block_copies:
+            home = self._program.function_at(last.address)
+            return last.target if home and home.start in self.block_copies else None
+        return last.target
+
     def _successors(self, last: Instruction) -> list[int]:
         if last.operation.name in TRAPS:
             return []
         if self._is_call(last):
             return [last.end]
-        return [last.end] * last.may_fall_through + ([] if last.target is None else [last.target])
+        falling = [last.end] if last.may_fall_through else []
+        target = self._target(last)
+        return falling + (self._cases.get(last.address, []) if target is None else [target])
 
     def _leaders(self, entry: int) -> set[int]:
         leaders, seen, waiting = {entry}, set(), [entry]
         while waiting:
-            address = waiting.pop()
+            address, test = waiting.pop(), None
             while address not in seen and (instruction := self._code.at(address)):
                 seen.add(address)
                 if _ends_block(instruction):
+                    if test:
+                        self._cases |= switches.cases(test, instruction, self._code, self._program)
                     leaders.update(following := self._successors(instruction))
                     waiting += following
                     break
+                if instruction.operation.sets_flags:
+                    test = instruction
+                elif test and test.operation.registers[0] in instruction.operation.results:
+                    test = None
                 address = instruction.end
         return leaders
 
@@ -116,16 +146,18 @@ class Flow:
         markers = [self.markers[each.address] for each in run if each.address in self.markers]
         return Block(
             address=address,
-            length=len(run),
+            run=run,
             effects=[effect for effect in effects if effect],
             last=last,
             branch_effect=effect_of(last, self._program, charge(last.operation)) if branches else None,
             calls=self._is_call(last),
+            target=None if self._is_call(last) else self._target(last),
             compared=_compared(run),
             cycles=sum(self.pricing.prices(run)),
             fall=self.pricing.falling_through(last, following),
             jump=self.pricing.leaving(last, run[-2] if len(run) > 1 else None),
             marker=markers[-1] if markers else None,
+            cases=self._cases.get(last.address, []),
         )
 
 

@@ -54,6 +54,14 @@ class Frontier:
                 return
         self.waiting[address] = earlier.absorb(state) if earlier else state
 
+    def interleave(self) -> bool:
+        """Have the loop around the innermost one take over its counters, if there is such a loop."""
+        if len(self.loops) < 2:
+            return False
+        self.loops[-2].interleaved = True
+        self.loops[-2].counters |= self.loops[-1].counters
+        return True
+
     def inside(self, loop: Loop) -> list[State]:
         return [state for address, state in self.waiting.items() if address in loop.members]
 

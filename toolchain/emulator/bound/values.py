@@ -86,6 +86,13 @@ def subtract(a: Value, b: Value) -> Value:
     return add(a, scale(b, -1))
 
 
+def alignments(pointer: Value) -> list[Value]:
+    """Values whose two lowest bits are known, which together stand for it."""
+    if type(pointer) is int:
+        return [pointer]
+    return [add(scale(unknown(), 4), (hint_of(pointer) & ~3) + low) for low in range(4)]
+
+
 def multiply(a: Value, b: Value) -> Value:
     return scale(a, b) if type(b) is int else scale(b, a) if type(a) is int else None
 

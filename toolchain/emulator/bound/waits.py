@@ -73,11 +73,11 @@ class Waits:
         """What adds the waits of a load or a store, given its address."""
         if not operation.access:
             return None
-        width, count = operation.access.width, len(operation.registers)
+        width, count = operation.access.width, max(len(operation.registers), 1)
         # Other accesses fault if they are not aligned.
         single = count == 1 and operation.name.startswith(("ldr", "str"))
         mask = width - 1 if single and self._unaligned else 0
-        reads = operation.loads and bool(self._slow)
+        reads = not operation.stores and bool(self._slow)
 
         def charge(state: State, address: Value) -> None:
             if odd := mask and mask & (

@@ -1,19 +1,19 @@
 """Abstract execution of every path at once."""
 
-import re
 from collections.abc import Callable, Sequence
+from itertools import product
 
-from ndtc.emulator.bound import flags
+from ndtc.emulator.bound import flags, routines
 from ndtc.emulator.bound.flow import TRAPS, Block, Flow, Loop, Unbounded
 from ndtc.emulator.bound.frontier import RETURN, Frontier, SeparatePaths, Turning
-from ndtc.emulator.bound.state import State, looser
+from ndtc.emulator.bound.state import Marker, State, looser
+from ndtc.emulator.bound.values import alignments
 from ndtc.emulator.operation import LR, PC, SP
 from ndtc.emulator.program import Program
 from ndtc.machine.core import Core
 from ndtc.machine.memory import Region
 
 MOST_INSTRUCTIONS = 50_000_000
-_BLOCK_COPY = re.compile(r"(__aeabi_)?mem(cpy|move|set|clr)[48]?")
 _REPORT_EVERY = 100_000
 _MOST_TURNS = 1 << 20
 _DEEPEST_CALL = 40
@@ -35,15 +35,7 @@ class Walker:
         self._waits = self._flow.waits
         self._executed = self._reported = 0
         self._advance = advance
-        # The compiler's arithmetic helpers touch no memory of the caller's, so one bound serves every call.
-        self._helpers: dict[int, int | None] = {
-            each.start: None for each in program.functions if each.name.startswith("__aeabi_")
-        }
-        self._block_copies = {each.start for each in program.functions if _BLOCK_COPY.fullmatch(each.name)}
-        # A constant quotient may be the count of a loop.
-        divisions = {each.start for each in program.functions if "idiv" in each.name}
-        for entry in self._block_copies | divisions:
-            self._helpers.pop(entry, None)
+        self._helpers: dict[int, int | None] = dict.fromkeys(routines.helpers(program))
 
     def bound(self, entry: int) -> int:
         state = State.on_entry()
@@ -64,7 +56,7 @@ class Walker:
             raise Unbounded(f"the stack pointer depends on data at {self._program.describe(entry)}")
         state.frames = (state.registers[SP], *state.frames)
         parts = self._flow.function(entry)
-        if entry in self._block_copies:
+        if entry in self._flow.block_copies:
             call = self._run_each_path(entry, state, return_address)
         else:
             call = Frontier(return_address, {entry: state})
@@ -78,15 +70,26 @@ class Walker:
 
     def _run_each_path(self, entry: int, state: State, return_address: int) -> Frontier:
         """How much is left for a copy's last loop depends on alignment, which joining paths would blur."""
-        call, forks = SeparatePaths(return_address, {}, paths=[(entry, state)]), 0
-        while call.paths:
+        call = SeparatePaths(return_address, {})
+        if self._run_apart(entry, state.copy(), call):
+            return call
+        # Some copies first move as many bytes as it takes to align a pointer.
+        call = SeparatePaths(return_address, {})
+        for pointers in product(*map(alignments, state.registers[:2])):
+            state.registers[:2] = pointers
+            if not self._run_apart(entry, state.copy(), call):
+                raise Unbounded(f"the size given to {self._program.describe(entry)} depends on data")
+        return call
+
+    def _run_apart(self, entry: int, state: State, call: SeparatePaths) -> bool:
+        """Whether the paths were few enough to follow."""
+        call.paths, forks = [(entry, state)], 0
+        while call.paths and forks <= _MOST_FORKS:
             address, state = call.paths.pop()
             others = len(call.paths)
             self._run_block(self._flow.blocks[entry][address], state, call)
             forks += len(call.paths) > others + 1
-            if forks > _MOST_FORKS:
-                raise Unbounded(f"the size given to {self._program.describe(entry)} depends on data")
-        return call
+        return not call.paths
 
     def _call_helper(self, entry: int, state: State, return_address: int) -> State:
         cycles = self._helpers[entry]
@@ -125,6 +128,8 @@ class Walker:
         if at_head := self._flow.markers.get(loop.head):
             # It stands just before the loop, unless it is first in the body and meant for an inner one.
             marker = at_head if loop.is_leaf else looser(at_head, marker or at_head)
+        if known := self._flow.most_turns(loop):
+            marker = Marker(known, counts_turns=True)
         before = {address: state.tests_passed for address, state in call.waiting.items()}
         call.loops.append(turning := Turning(loop, marker))
         self._turn(turning, call)
@@ -146,9 +151,7 @@ class Walker:
             elif loop.head not in call.waiting:
                 return
             elif turning.left and turning.counted:
-                if len(call.loops) > 1:
-                    call.loops[-2].interleaved = True
-                    call.loops[-2].counters |= turning.counters
+                if call.interleave():
                     return
             elif turning.left and whole:
                 if turning.marker is None:
@@ -163,7 +166,7 @@ class Walker:
         raise Unbounded(f"the loop at {self._program.describe(loop.head)} turns over {_MOST_TURNS:,} times")
 
     def _run_block(self, block: Block, state: State, call: Frontier) -> None:
-        self._executed += block.length
+        self._executed += len(block.run)
         if self._executed > MOST_INSTRUCTIONS:
             raise Unbounded(f"it runs more than {MOST_INSTRUCTIONS:,} instructions")
         if self._executed > self._reported + _REPORT_EVERY:
@@ -223,9 +226,11 @@ class Walker:
                 state.phase = self._executed
             turning.counters.update(block.compared)
             call.stays[last.address] += taken == jump_stays
-        elif tested.lost or call.stays[last.address] > 1:
+        elif (tested.lost or call.stays[last.address] > 1) and not self._flow.most_turns(turning.loop):
             where = self._program.describe(last.address)
             raise Unbounded(f"the loop at {where} has a counter that cannot be followed")
+        elif turning.counted and call.interleave():
+            state.phase = self._executed
         elif turning.marker and not (turning.marker.counts_turns or turning.counters):
             if state.tests_passed >= turning.marker.most:
                 taken = not jump_stays
@@ -240,11 +245,16 @@ class Walker:
         target = state.registers[register] if last.target is None else last.target
         if operation.name in ("bl", "blx"):
             state.registers[LR] = last.end | 1
-        if last.target is not None and not block.calls:
-            self._land(state, last.target, last.end - 1)
-            call.send(last.target, state)
+        if block.target is not None:
+            self._land(state, block.target, last.end - 1)
+            call.send(block.target, state)
             return
-        if type(target) is not int or operation.name in ("tbb", "tbh"):
+        if block.cases:
+            for case in [target & ~1] if type(target) is int else block.cases:
+                self._land(taking := state.copy(), case, last.end - 1)
+                call.send(case, taking)
+            return
+        if type(target) is not int:
             where = self._program.describe(last.address)
             raise Unbounded(f"the jump at {where} is computed; build with -fno-jump-tables")
         target &= ~1
