@@ -1,5 +1,6 @@
 """Each rule for slow memories, on assembly counted by hand. The code is at 0, and r0 points to flash."""
 
+import dataclasses
 import subprocess
 import sys
 
@@ -27,6 +28,7 @@ BODIES = {
     "one_set": AT_DATA + ".rept 2; .irp n, 0, 1, 2; ldr r1, [r0, #1024 * \\n]; .endr; .endr; bx lr",
     "straddles": AT_DATA + "ldr r1, [r0, #14]; bx lr",
     "double": AT_DATA + "vldr d0, [r0, #12]; bx lr",
+    "unaligned": "movs r0, #0; sub sp, #16; str r0, [sp, #1]; ldrh r0, [sp, #3]; add sp, #16; bx lr",
     "mixed": "nop; nop.w; ldr.w r2, [r1]; ldr.w r3, [r1]; bx lr",
     "conditional": AT_DATA + "cmp r0, #0; ite ne; ldrne r2, [r0, #2]; ldreq r2, [r0, #32]; b 1f; nop;"
     "1: movs r0, #7; bx lr",
@@ -53,7 +55,7 @@ CASES = [
     ("straddles", QUICK, F4, 2 * 5, 0),
     ("double", QUICK, F4, 2 * 5, 0),
     ("conditional", QUICK, F4, 5, 0),
-    ("mixed", MemoryTiming(fetch="shared_bus"), QUICK, 1, 1),
+    ("mixed", MemoryTiming(fetch="shared_bus"), QUICK, 0, 0),
     ("mixed", MemoryTiming(fetch="system_bus"), QUICK, 1 + 1 + 2, 1 + 1 + 2),
 ]
 
@@ -85,6 +87,15 @@ def test_a_load_of_constants_can_evict_code_from_a_cache_that_holds_both():
     flash = [Region(0, 0x2000, False, MemoryTiming(wait_states=4, line=16, cache=Cache(1024, ways=1)))]
     machine = Machine(program, regions=flash)
     assert machine.call("f") == machine.call("f") == worst_case(program, "f", regions=flash) == 8 + 2 * 4
+
+
+def test_code_waits_for_data_on_a_bus_that_they_share(program):
+    beside_a_table = dataclasses.replace(program, objects=(DATA - 4,))
+    alone, beside = (
+        Machine(each, regions=regions(MemoryTiming(fetch="shared_bus"), QUICK)).call("mixed")
+        for each in (program, beside_a_table)
+    )
+    assert beside == alone + 1
 
 
 def test_code_in_a_memory_for_data_is_refused(program):

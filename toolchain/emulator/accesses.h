@@ -1,5 +1,13 @@
 /* The part of meter.c that Unicorn calls for memory accesses. */
 
+static inline const span *span_at(const meter *m, uint32_t address, uint32_t size)
+{
+    const span *s = m->spans[address >> 24];
+    while (s && address - s->origin > s->size - size)
+        s = s->next;
+    return s;
+}
+
 static void leave_it_block(meter *m)
 {
     uint32_t status = read_register(m, m->status_id);
@@ -20,13 +28,15 @@ typedef struct {
 bool meter_translate(void *engine, uint64_t address, int access, tlb_entry *entry, meter *m)
 {
     enum { FETCH = 18, READ_WRITE = 3, EXECUTE = 4 };
+    const span *s = span_at(m, (uint32_t)address, 1);
     (void)engine;
     /* Before a data access gets here, Unicorn has stored the state of the IT block that it is in, and
      * never takes that back: the next basic block would run under the same condition. */
     if (access != FETCH)
         leave_it_block(m);
     entry->address = address;
-    entry->rights = access == FETCH ? READ_WRITE | EXECUTE : READ_WRITE;
+    /* Running slow memory must not let loads from it pass unseen. */
+    entry->rights = access != FETCH ? READ_WRITE : s && s->slow ? EXECUTE : READ_WRITE | EXECUTE;
     return true;
 }
 
@@ -47,7 +57,7 @@ static inline void charge_access(meter *m, uint32_t address, uint32_t size, bool
         *(m->owner == m->last ? &m->owner->data_waits : &m->owner->spent) += cycles;
 }
 
-/* Unicorn's hook for a load or a store. */
+/* Unicorn's hook for a load or a store, for where stand_ins.h cannot work. It is many times slower. */
 void meter_access(void *engine, int access, uint64_t address, int size, int64_t value, meter *m)
 {
     enum { READ = 16 };

@@ -1,6 +1,7 @@
 """All that touches Unicorn. Import it through `native.open_engine`, which must run first."""
 
 import ctypes
+from functools import cache
 
 import numpy as np
 import unicorn
@@ -13,10 +14,11 @@ from ndtc.emulator.program import Program
 
 _TRANSLATION_BYTES = 64 << 20  # Unicorn would reserve 1 GiB for each machine
 _REGISTERS = [getattr(arm_const, f"UC_ARM_REG_R{number}") for number in range(16)]
+_LOAD = bytes.fromhex("0068")  # ldr r0, [r0]
 _STOOD_IN_FOR = (
     *(f"helper_{form}_mmu_arm" for form in ("ret_ldub", "le_lduw", "le_ldul", "le_ldq")),
     *(f"helper_{form}_mmu_arm" for form in ("ret_stb", "le_stw", "le_stl", "le_stq")),
-    *("helper_add_setq_arm", "tcg_gen_qemu_ld_i32_arm", "check_exit_request_arm"),
+    *("helper_add_setq_arm", "tcg_gen_qemu_ld_i32_arm", "tcg_gen_qemu_st_i32_arm", "check_exit_request_arm"),
 )
 _BAD_ACCESSES = {
     unicorn.UC_ERR_READ_UNMAPPED: "read {:#x}, where there is no memory",
@@ -29,16 +31,23 @@ def _pointer(function: object) -> ctypes.c_void_p:
     return ctypes.cast(function, ctypes.c_void_p)  # type: ignore[arg-type]
 
 
-def _introduce(meter: ctypes.CDLL) -> None:
-    """Tell stand_ins.h of the functions that it stands in for."""
+@cache
+def _stands_in(meter: ctypes.CDLL) -> bool:
+    """Tell stand_ins.h of the functions that it stands in for, and try whether Unicorn calls it."""
     for name in _STOOD_IN_FOR:
         ctypes.c_void_p.in_dll(meter, f"own_{name}").value = _pointer(getattr(uclib, name, None)).value
+    trial = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB)
+    trial.ctl_set_tcg_buffer_size(_TRANSLATION_BYTES)  # type: ignore[attr-defined]
+    trial.mem_map(0, 4096)
+    trial.mem_write(0, _LOAD)
+    trial.emu_start(1, len(_LOAD))
+    return bool(ctypes.c_int.in_dll(meter, "meter_stands_in").value)
 
 
 class Engine:
     def __init__(self, model: str, meter: ctypes.CDLL) -> None:
         self._meter = meter
-        _introduce(meter)
+        self._needs_hooks = not _stands_in(meter)
         # With UC_MODE_MCLASS, Unicorn would run a Cortex-M33 whatever the model.
         self._unicorn = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB)
         self._unicorn.ctl_set_cpu_model(getattr(arm_const, model))
@@ -57,7 +66,8 @@ class Engine:
 
     def watch_accesses(self, state: ctypes.Structure, first: int, last: int) -> None:
         kinds = unicorn.UC_HOOK_MEM_READ | unicorn.UC_HOOK_MEM_WRITE
-        self._hook(kinds, self._meter.meter_access, state, first, last)
+        if self._needs_hooks:
+            self._hook(kinds, self._meter.meter_access, state, first, last)
 
     def _hook(self, kind: int, hook: object, state: ctypes.Structure, first: int = 1, last: int = 0) -> None:
         """By default, at every address."""

@@ -68,7 +68,7 @@ class Machine:
         self._meter = Meter(self._engine, price, regions, self.core.timing.unaligned)
         self._memory = memory = Memory(self._meter.map, program, regions)
         self._code = Disassembly(lambda address, size: memory.rest(address)[:size].tobytes())
-        self._pricing = Pricing(self.core, self._code, regions)
+        self._pricing = Pricing(self.core, self._code, regions, program.objects)
         self._stages: Stages | None = None
         self._state = self._meter.state
         self._state.limit = limit

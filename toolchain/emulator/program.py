@@ -17,7 +17,7 @@ from ndtc.support.files import PathLike
 
 LARGEST_FILE = 256 << 20
 _SYMBOL = struct.Struct("<IIIBBH")
-_FUNCTION, _SECTION, _FILE = 2, 3, 4
+_OBJECT, _FUNCTION, _SECTION, _FILE = 1, 2, 3, 4
 
 
 class Function(NamedTuple):
@@ -35,6 +35,7 @@ class Program:
     functions: tuple[Function, ...] = ()
     labels: tuple[tuple[str, int], ...] = ()  # every symbol that is no function, repeated names included
     elf: bytes = b""
+    objects: tuple[int, ...] = ()  # where each variable and table starts
 
     def address(self, place: int | str) -> int:
         if not isinstance(place, str):
@@ -104,7 +105,7 @@ def _parse(name: str, content: bytes) -> Program:
         if segment["p_flags"] & P_FLAGS.PF_W and segment["p_memsz"]:
             variables.append(range(segment["p_vaddr"], segment["p_vaddr"] + segment["p_memsz"]))
 
-    symbols, functions, labels = {}, [], []
+    symbols, functions, labels, objects = {}, [], [], []
     if (table := next(elf.iter_sections("SHT_SYMTAB"), None)) is not None:
         header = elf.get_section(table["sh_link"])
         strings = piece(header["sh_offset"], header["sh_size"])
@@ -120,5 +121,16 @@ def _parse(name: str, content: bytes) -> Program:
                 functions.append(Function(symbol, value, value + size))
             else:
                 labels.append((symbol, value))
+            if info & 15 == _OBJECT:
+                objects.append(value)
             symbols[symbol] = value
-    return Program(tuple(segments), symbols, name, tuple(variables), tuple(functions), tuple(labels), content)
+    return Program(
+        tuple(segments),
+        symbols,
+        name,
+        tuple(variables),
+        tuple(functions),
+        tuple(labels),
+        content,
+        tuple(objects),
+    )

@@ -27,18 +27,31 @@ uint32_t helper_add_setq_arm(void *core, int32_t a, int32_t b)
     return __builtin_add_overflow(a, b, &sum) ? own_helper_add_setq_arm(core, a, b) : (uint32_t)sum;
 }
 
-static inline const span *span_at(const meter *m, uint32_t address, uint32_t size)
+/* Translated code calls for help with an access whose page is not in the TLB, as slow memory never is, or that
+ * lacks the alignment which its form asks for. Forms ask for it by size where it is only to be charged. */
+enum { SIZE = 3, ALIGNMENT_SHIFT = 4, ALIGNMENT = 7 << ALIGNMENT_SHIFT, FORM_SHIFT = 4 };
+
+static int watched(int form)
 {
-    const span *s = m ? m->spans[address >> 24] : NULL;
-    while (s && address - s->origin > s->size - size)
-        s = s->next;
-    return s;
+    bool charged = running && running->unaligned && !(form & ALIGNMENT);
+    return charged ? form | (form & SIZE) << ALIGNMENT_SHIFT : form;
 }
 
-static inline bool faults(uint32_t address, uint32_t size, uint32_t form)
+static inline bool must_be_aligned(uint32_t form)
 {
-    enum { MUST_BE_ALIGNED = 0x700 };
-    return address & (size - 1) && form & MUST_BE_ALIGNED;
+    return (form >> FORM_SHIFT & ALIGNMENT) == ALIGNMENT;
+}
+
+static inline uint32_t as_written(uint32_t form)
+{
+    return running && !must_be_aligned(form) ? form & ~(uint32_t)(ALIGNMENT << FORM_SHIFT) : form;
+}
+
+/* Where the access goes, if it is to be charged. Devices, faults and TLB misses are left to Unicorn. */
+static inline const span *served(uint32_t address, uint32_t size, uint32_t form)
+{
+    const span *s = running ? span_at(running, address, size) : NULL;
+    return s && (address & (size - 1) ? !must_be_aligned(form) : s->slow != NULL) ? s : NULL;
 }
 
 /* Apart, so that the common case saves no register. */
@@ -48,31 +61,29 @@ __attribute__((noinline)) static uint64_t charged_load(uint32_t address, uint32_
     return value;
 }
 
-/* With a hook on memory, every access calls one of these. Only devices and faults are passed on. */
-#define ACCESSES(load, store, type)                                                                  \
-    uint64_t (*own_##load)(void *, uint32_t, uint32_t, uintptr_t);                                   \
-    void (*own_##store)(void *, uint32_t, type, uint32_t, uintptr_t);                                \
-    uint64_t load(void *core, uint32_t address, uint32_t form, uintptr_t from)                       \
-    {                                                                                                \
-        const span *s = span_at(running, address, sizeof(type));                                     \
-        type value;                                                                                  \
-        if (!s || faults(address, sizeof value, form))                                               \
-            return own_##load(core, address, form, from);                                            \
-        __builtin_memcpy(&value, s->bytes + (address - s->origin), sizeof value);                    \
-        if (address & (sizeof value - 1) || (s->slow && !is_newest(s->slow, address, sizeof value))) \
-            return charged_load(address, sizeof value, value);                                       \
-        return value;                                                                                \
-    }                                                                                                \
-    void store(void *core, uint32_t address, type value, uint32_t form, uintptr_t from)              \
-    {                                                                                                \
-        const span *s = span_at(running, address, sizeof value);                                     \
-        if (!s || !s->writable || faults(address, sizeof value, form)) {                             \
-            own_##store(core, address, value, form, from);                                           \
-            return;                                                                                  \
-        }                                                                                            \
-        __builtin_memcpy(s->bytes + (address - s->origin), &value, sizeof value);                    \
-        if (address & (sizeof value - 1))                                                            \
-            charge_access(running, address, sizeof value, false);                                    \
+#define ACCESSES(load, store, type)                                                     \
+    uint64_t (*own_##load)(void *, uint32_t, uint32_t, uintptr_t);                      \
+    void (*own_##store)(void *, uint32_t, type, uint32_t, uintptr_t);                   \
+    uint64_t load(void *core, uint32_t address, uint32_t form, uintptr_t from)          \
+    {                                                                                   \
+        const span *s = served(address, sizeof(type), form);                            \
+        type value;                                                                     \
+        if (!s)                                                                         \
+            return own_##load(core, address, as_written(form), from);                   \
+        __builtin_memcpy(&value, s->bytes + (address - s->origin), sizeof value);       \
+        if (address & (sizeof value - 1) || !is_newest(s->slow, address, sizeof value)) \
+            return charged_load(address, sizeof value, value);                          \
+        return value;                                                                   \
+    }                                                                                   \
+    void store(void *core, uint32_t address, type value, uint32_t form, uintptr_t from) \
+    {                                                                                   \
+        const span *s = served(address, sizeof value, form);                            \
+        if (!s || !s->writable) {                                                       \
+            own_##store(core, address, value, as_written(form), from);                  \
+            return;                                                                     \
+        }                                                                               \
+        __builtin_memcpy(s->bytes + (address - s->origin), &value, sizeof value);       \
+        charge_access(running, address, sizeof value, false);                           \
     }
 
 ACCESSES(helper_ret_ldub_mmu_arm, helper_ret_stb_mmu_arm, uint8_t)
@@ -80,18 +91,26 @@ ACCESSES(helper_le_lduw_mmu_arm, helper_le_stw_mmu_arm, uint16_t)
 ACCESSES(helper_le_ldul_mmu_arm, helper_le_stl_mmu_arm, uint32_t)
 ACCESSES(helper_le_ldq_mmu_arm, helper_le_stq_mmu_arm, uint64_t)
 
-/* Unicorn follows each load with a call that asks whether it failed, though one that fails never returns. */
 static __thread bool translating_load;
+int meter_stands_in; /* set once Unicorn is seen to call here */
 void (*own_tcg_gen_qemu_ld_i32_arm)(void *, void *, void *, uintptr_t, int);
+void (*own_tcg_gen_qemu_st_i32_arm)(void *, void *, void *, uintptr_t, int);
 void (*own_check_exit_request_arm)(void *);
 
 void tcg_gen_qemu_ld_i32_arm(void *context, void *value, void *address, uintptr_t mode, int form)
 {
+    meter_stands_in = 1;
     translating_load = running != NULL;
-    own_tcg_gen_qemu_ld_i32_arm(context, value, address, mode, form);
+    own_tcg_gen_qemu_ld_i32_arm(context, value, address, mode, watched(form));
     translating_load = false;
 }
 
+void tcg_gen_qemu_st_i32_arm(void *context, void *value, void *address, uintptr_t mode, int form)
+{
+    own_tcg_gen_qemu_st_i32_arm(context, value, address, mode, watched(form));
+}
+
+/* Unicorn follows each load with a call that asks whether it failed, though one that fails never returns. */
 void check_exit_request_arm(void *context)
 {
     if (!translating_load)

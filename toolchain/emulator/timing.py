@@ -47,9 +47,17 @@ def _kind(operation: Operation) -> str:
 
 
 class Pricing:
-    def __init__(self, core: Core, code: Disassembly, regions: Sequence[Region] = ()) -> None:
+    def __init__(
+        self, core: Core, code: Disassembly, regions: Sequence[Region], objects: Sequence[int]
+    ) -> None:
         self._name, self._timing, self._code, self._regions = core.name, core.timing, code, regions
         self._shares_bus = any(region.timing.fetch != "own_bus" for region in regions)
+        self._code_alone = [
+            region
+            for region in regions
+            if region.timing.fetch == "shared_bus"
+            and not any(region.origin <= at < region.end for at in objects)
+        ]
 
     def source(self, address: int) -> Region:
         """The memory that holds this code."""
@@ -62,8 +70,13 @@ class Pricing:
     def _on_bus(self, instruction: Instruction) -> int:
         """The turns that it takes on a bus that carries both code and data."""
         turns, operation = self._turns_to_fetch(instruction.address), instruction.operation
-        words = len(operation.registers) if operation.access else 0
-        return turns and turns * instruction.size // 4 + words
+        if not turns:
+            return 0
+        access = operation.access
+        meets_data = access and (
+            access.base == PC or self.source(instruction.address) not in self._code_alone
+        )
+        return turns * instruction.size // 4 + (len(operation.registers) if meets_data else 0)
 
     def _turns_to_fetch(self, address: int) -> int:
         fetch = self.source(address).timing.fetch if self._shares_bus else "own_bus"

@@ -30,8 +30,10 @@ class MemoryTiming(Description, frozen=True, kw_only=True):
 
     `fetch` is how code that runs from here reaches the core:
     - "own_bus": beside the data, at no cost.
-    - "shared_bus": each word of code and each word of data takes a turn of one cycle.
-    - "system_bus": the same, but a word of code takes two. So it is from 0x2000_0000 up on a Cortex-M4.
+    - "shared_bus": each word of code takes a turn of one cycle, and so does each word of data, unless
+      the memory holds only code.
+    - "system_bus": a word of code takes two turns, and any word of data one. So it is from 0x2000_0000 up
+      on a Cortex-M4.
     - "never": the memory holds data only.
     """
 

@@ -56,7 +56,7 @@ class Loop:
 class Flow:
     def __init__(self, program: Program, core: Core, regions: Sequence[Region]) -> None:
         self._program, self._code = program, Disassembly(program.read)
-        self.pricing = Pricing(core, self._code, regions)
+        self.pricing = Pricing(core, self._code, regions, program.objects)
         self.waits = Waits(regions, self.pricing, core.timing.unaligned)
         self._functions: dict[int, list[Block | Loop]] = {}
         self.blocks: dict[int, dict[int, Block]] = {}  # of each function, by address
