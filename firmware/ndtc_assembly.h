@@ -11,6 +11,7 @@
 #define NDTC_ASSEMBLY_H
 
 #include "ndtc_math.h"
+#include "ndtc_sections.h"
 
 #if NDTC_ARM_THUMB
 
@@ -49,7 +50,7 @@
         uint32_t given[3];                                                         \
         __asm__ __volatile__( /* if -ffixed takes two of r8 to r11, define NDTC_PLAIN_C */ \
             NDTC_NAME_REGISTERS                                                    \
-            ".pushsection .text." #name ", \"ax\", %%progbits\n"                   \
+            ".pushsection " NDTC_CODE_SECTION "." #name ", \"ax\", %%progbits\n"   \
             ".global " #name "\n.hidden " #name "\n.type " #name ", %%function\n"  \
             ".syntax unified\n.p2align 2\n.thumb_func\n" #name ":\n"               \
             text                                                                   \

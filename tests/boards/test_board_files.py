@@ -32,7 +32,7 @@ def load(tmp_path):
 @pytest.mark.parametrize("name", board_names())
 def test_shipped_boards_give_their_sources(name):
     board = load_board(name)
-    assert all(part.source for part in (board, board.uart, board.probe, board.energy) if part)
+    assert all(part.source for part in (board, board.pll, board.uart, board.probe, board.energy) if part)
 
 
 def test_a_greeting_tells_the_cores_apart():
@@ -71,6 +71,13 @@ def test_a_board_can_change_a_shipped_one(load):
         (OWN + "probe.name = 1", "unknown field 'probe.name', expected one of target"),
         (OWN + "energy = { source = 'x' }", "energy.joules_per_cycle is missing"),
         (OWN + "uart = 3", "uart must be a table, not 3"),
+        (OWN + "memories.fast = { origin = 8 }", "memories.fast: size is missing"),
+        (OWN + "memories.fast = 3", "memories.fast: .*must be a table"),
+        (OWN + "memories.'a */ b' = { origin = 8, size = 8 }", "a name is up to 32 small letters"),
+        (OWN + "memories.fast = { origin = 0x27000, size = 8 }", "flash and fast overlap"),
+        (OWN + "pll.setup = [{ address = 4, set = 1 }]", "pll: setup needs reset_hz"),
+        ('base = "stm32f405"\nclock_hz = "fast"', "clock_hz must be a whole number"),
+        ('base = "stm32f405"\nflash.fetch = "no"', "flash.fetch: Invalid"),
         ('base = "../cores/cortex-m4"', "base must be one of"),
         ('base = "microbit"\nuart.setup = [{address = 4}]', r"uart.setup\[0\]: needs exactly one"),
         ('base = "microbit"\nuart.send_data = "0); evil("', "uart.send_data must be a whole number"),

@@ -109,6 +109,14 @@ def test_the_closed_loop_task_completes_through_a_port(tmp_path):
     assert on_board["time_to_target_s"] == reference["time_to_target_s"]
 
 
+def test_a_pll_that_does_not_lock_is_reported_and_judged_at_the_clock_that_is_left(caplog):
+    example = case("demo")
+    with booted(example.decoder, "stm32f405") as port:
+        profile = example.decoder.profile(example.inputs[:20], "stm32f405", port=port)
+    assert profile.bit_exact and profile["clock_hz"] == 16e6
+    assert all("16 MHz, not 168: its PLL did not lock" in text for text in (str(profile), caplog.text))
+
+
 def test_one_bad_byte_in_a_hundred_changes_no_output():
     example = case("demo")
     with (

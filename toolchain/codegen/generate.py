@@ -26,7 +26,7 @@ from ndtc.machine.core import Processor, load_processor
 from ndtc.support.errors import NdtcError
 from ndtc.support.firmware_files import firmware_sources, render_firmware
 
-INCLUDED = ("ndtc_kernels.h", "ndtc_activations.h", "ndtc_checks.h")
+INCLUDED = ("ndtc_kernels.h", "ndtc_activations.h", "ndtc_checks.h", "ndtc_sections.h")
 HEADERS = (*INCLUDED, "ndtc_events.h", "ndtc_assembly.h", "ndtc_math.h", "ndtc_bounds.h")
 ENTRIES = ("state", "reset", "step", "step_events", "input_t", "weights_intact", "floats_exact")
 # What the step and the kernels' macros call their own variables.
@@ -64,6 +64,11 @@ def _layer_of(nodes: list[Node]) -> str:
     return Counter(node.layer for node in nodes).most_common(1)[0][0]
 
 
+def _heat(product: Node, method: Method) -> float:
+    """How often a usual step reads each weight. A convolution reads them again for each pixel."""
+    return product.size / len(product["weight"]) * (product["density"] if method.skips_zero_inputs else 1)
+
+
 def generate(
     graph: Graph, core: Processor | str, name: str = "decoder", loaded_above: float = math.inf
 ) -> Library:
@@ -78,6 +83,7 @@ def generate(
     storage = Storage(plan, known, names, tables, labels)
     style = loops.LoopStyle.of(plan.graph, core)
     stages, functions, calls, local_bytes = [], [], [], []
+    heat: dict[str, float] = {}
 
     def finish(
         function: Function, layer: str, role: str, kernel: str, shape: str, method: Method | None = None
@@ -94,6 +100,7 @@ def generate(
             chosen = write_product(function, node, known, core, routines)
             shape = f"{node.inputs[0].size} to {node.size}"
             finish(function, layer, "product", chosen.description, shape, chosen.method)
+            heat |= dict.fromkeys(tables.named_in(functions[-1]), _heat(node, chosen.method))
             continue
         if node.op is SEND:
             loops.write_send(function, node)
@@ -153,4 +160,4 @@ def generate(
     files |= firmware_sources(*HEADERS)
     loaded = b"".join(table.tobytes() for table in tables.loaded().values())
     kind = np.uint8 if counts else np.float32
-    return Library(name, files, graph.input.size, graph.output.size, kind, tuple(stages), loaded)
+    return Library(name, files, graph.input.size, graph.output.size, kind, tuple(stages), loaded, heat)

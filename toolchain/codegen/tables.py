@@ -1,6 +1,7 @@
 """The constant arrays of a library."""
 
 import math
+import re
 import zlib
 from dataclasses import dataclass, field
 
@@ -40,7 +41,8 @@ class _Table:
         else:
             words, per_line = list(map(literal, values)), 8
         rows = "".join(f"    {', '.join(words[i : i + per_line])},\n" for i in range(0, len(words), per_line))
-        return f"static const {C_TYPES[values.dtype.name]} {self.name}[{values.size}] = {{\n{rows}}};\n"
+        declaration = f"static NDTC_CONST {C_TYPES[values.dtype.name]} {self.name}[{values.size}]"
+        return f'NDTC_SECTION(NDTC_WEIGHTS ".{self.name}")\n{declaration} = {{\n{rows}}};\n'
 
 
 class Tables:
@@ -58,6 +60,10 @@ class Tables:
             self._tables[key] = _Table(self._names.new(layer, role), values)
         self._tables[key].conditions.add(condition)
         return self._tables[key].name
+
+    def named_in(self, code: str) -> list[str]:
+        words = set(re.findall(r"\w+", code))
+        return [table.name for table in self._tables.values() if table.name in words]
 
     def loaded(self) -> dict[str, np.ndarray]:
         """In the order of the struct `ndtc_loaded`: widest first, and each a whole number of words."""

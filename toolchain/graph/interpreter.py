@@ -40,12 +40,12 @@ class Interpreter:
 
     def reset(self) -> None:
         # For each node with a memory, the values that it has taken in and still needs, oldest first.
-        self._past: Values = {}
+        self.past: Values = {}
         for node in self.graph.nodes:
             if node.op is ops.STATE:
-                self._past[node] = np.broadcast_to(node["initial"], self._shape(1, node))
+                self.past[node] = np.broadcast_to(node["initial"], self._shape(1, node))
             elif node.op in (ops.DELAY, ops.WINDOW_SUM):
-                self._past[node] = np.zeros(self._shape(node["steps"], node), node.dtype)
+                self.past[node] = np.zeros(self._shape(node["steps"], node), node.dtype)
 
     def _shape(self, steps: int, node: Node) -> tuple[int, ...]:
         return (steps, *self._lanes, node.size)
@@ -86,7 +86,7 @@ class Interpreter:
             self._evaluate_loop(group, values, steps)
         elif node in self.graph.updates:
             taken_in = np.broadcast_to(values[self.graph.updates[node]], self._shape(steps, node))
-            values[node], self._past[node] = np.split(np.concatenate([self._past[node], taken_in]), [steps])
+            values[node], self.past[node] = np.split(np.concatenate([self.past[node], taken_in]), [steps])
         elif node.inputs:
             operands = [values[source] for source in node.inputs]
             if all(operand.ndim == 1 for operand in operands):
@@ -96,7 +96,7 @@ class Interpreter:
     def _evaluate_loop(self, group: list[Node], values: Values, steps: int) -> None:
         # Each node is a list of rows. A memory's list starts with its past, so row t is what it reads at t.
         rows: dict[Node, list[Array]] = {
-            node: list(self._past[node]) if not node.inputs else [] for node in group
+            node: list(self.past[node]) if not node.inputs else [] for node in group
         }
         for node in group:
             for source in node.inputs:
@@ -120,13 +120,13 @@ class Interpreter:
         for node in group:
             values[node] = np.array(rows[node][:steps])
             if not node.inputs:
-                self._past[node] = np.array(rows[node][steps:])
+                self.past[node] = np.array(rows[node][steps:])
 
     def _window_sum(self, node: Node) -> Evaluator:
         def window_sum(x: Array) -> Array:
             length = node["steps"]
-            history = np.concatenate([self._past[node], x.reshape(self._shape(-1, node))])
-            self._past[node] = history[-length:]
+            history = np.concatenate([self.past[node], x.reshape(self._shape(-1, node))])
+            self.past[node] = history[-length:]
             totals = np.cumsum(history, axis=0, dtype=np.float64)
             return (totals[length:] - totals[:-length]).astype(np.float32).reshape(x.shape)
 

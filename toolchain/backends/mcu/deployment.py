@@ -41,6 +41,11 @@ class BoardDeployment(Deployment):
             *(f"{kind:<12}{_homes(sizes)}" for kind, sizes in image.placed.items() if sizes),
             f"worst case  {describe_time(self.worst_case, board, self.bin_s)}{caveat}",
         ]
+        spare = [name for name, ram in board.memories.items() if ram.spare]
+        if spare and board.flash.wait_states and "flash" in image.placed["weights"]:
+            lines.append(
+                f"unused      {', '.join(spare)}, which a board file can give to weights (docs/boards.md)"
+            )
         if self.probe:
             lines.append(f"flashed     through probe {self.probe}, and read back")
         return "\n".join(lines)
