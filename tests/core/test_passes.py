@@ -50,6 +50,16 @@ def test_a_wiener_filter_multiplies_the_newest_bin_alone(length):
     assert "delay" not in ops
 
 
+def test_a_kalman_filters_innovation_is_never_computed():
+    b = Builder()
+    z, x = b.input(40), b.state(np.ones(3))
+    predicted = b.mul(linear(b, x, 3), [0.1, 0.2, 0.1])
+    innovation = b.sub(b.sub(z, RNG.random(40)), linear(b, predicted, 40))
+    b.update(x, corrected := b.add(predicted, b.mul(linear(b, innovation, 3), 0.01)))
+    _, folded = folded_ops(b.graph(z, corrected))
+    assert {node["weight"].shape for node in folded.nodes if node.op == "linear"} == {(3, 3), (3, 40)}
+
+
 def test_a_wide_layer_keeps_its_window():
     b = Builder()
     x = b.input(8)

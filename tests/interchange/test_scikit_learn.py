@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from emg_gestures import gestures
 from skl2onnx import to_onnx
 from sklearn import linear_model, preprocessing
 from sklearn.compose import ColumnTransformer
@@ -70,15 +71,7 @@ def test_a_tree_is_refused_by_name(tmp_path):
 
 
 def test_an_lda_on_real_emg_decides_as_firmware_as_it_does_in_scikit_learn(data, tmp_path):
-    def gestures(trials):
-        features, labels = [], []
-        for path in sorted(each for trial in trials for each in data.glob(f"myo/trial_{trial}/R_*.csv")):
-            windows = np.lib.stride_tricks.sliding_window_view(np.loadtxt(path, delimiter=","), 40, axis=0)
-            features.append(np.log(np.abs(windows[::10]).mean(axis=2), dtype=np.float32))
-            labels += [int(path.stem[-1])] * len(features[-1])
-        return np.vstack(features), np.array(labels)
-
-    (first, known), (later, labels) = gestures([1, 2, 3]), gestures([4, 5, 6])
+    (first, known), (later, labels) = gestures(data, [1, 2, 3]), gestures(data, [4, 5, 6])
     model = make_pipeline(preprocessing.StandardScaler(), LDA()).fit(first, known)
     found = exported(model, tmp_path, first[:1], first).profile({"features": later, "labels": labels})
     assert found.bit_exact and found["fidelity"]["kept"]

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from ndtc.graph import Graph
+from ndtc.passes.collapse_linear_regions import collapse_linear_regions
 from ndtc.passes.compute_before_storing import compute_before_storing
 from ndtc.passes.expand_small_convolutions import expand_small_convolutions
 from ndtc.passes.find_delay_lines import find_delay_lines
@@ -38,6 +39,7 @@ def simplify(graph: Graph, input_density: float) -> Graph:
     graph = tidy(graph)
     graph = fold_affine(graph)
     graph = fold_linear_chains(graph, input_density)
+    graph = collapse_linear_regions(graph)
     graph = remove_idle_units(graph)
     graph = select_on_events(tidy(graph))
     graph = compute_before_storing(tidy(graph))

@@ -1,0 +1,50 @@
+"""The linear decoders that labs run, against the better peer on each core."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from measuring import core_board, measure_ours, measure_peers, peer_graph
+from skl2onnx import to_onnx
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from tables import table, times
+from workloads import data_file
+
+import ndtc
+from ndtc.machine.core import cores
+from ndtc.models.training import KalmanRecipe, WienerRecipe, fit
+
+MEASURED_STEPS = 100
+
+
+def _exported() -> Iterator[tuple[str, ndtc.Decoder, np.ndarray]]:
+    from emg_gestures import gestures
+
+    first, later = (ndtc.load_recording(data_file(f"jango/jango_{day}.npz")) for day in (20160626, 20160711))
+    for name, recipe in (
+        ("Kalman, 96 to 4 states", KalmanRecipe()),
+        ("Wiener, 10 bins of 96", WienerRecipe()),
+    ):
+        yield name, ndtc.export(fit(first, recipe).model, first), later.counts
+    data = data_file("myo/trial_1/R_0_C_0.csv").parents[2]
+    features, labels = gestures(data, [1, 2, 3])
+    lda = make_pipeline(StandardScaler(), LinearDiscriminantAnalysis()).fit(features, labels)
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "lda.onnx")).write_bytes(to_onnx(lda, features[:1]).SerializeToString())
+        yield "LDA with softmax, 8 to 5", ndtc.export(path, features), gestures(data, [4])[0][::5]
+
+
+def summary() -> str:
+    rows = []
+    for name, decoder, inputs in _exported():
+        rows.append([name])
+        for board in map(core_board, cores()):
+            ours = measure_ours(decoder, inputs[:MEASURED_STEPS], board, bounded=False).summary.cycles
+            best = min(
+                peer.cycles for peer in measure_peers(peer_graph(decoder.source), inputs, board).values()
+            )
+            rows[-1].append(f"{ours:,.0f}, {times(best / ours)}")
+    return table(["Cycles, speed-up", *(f"`{core}`" for core in cores())], rows)
