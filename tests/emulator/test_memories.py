@@ -13,6 +13,9 @@ from ndtc.support.errors import NdtcError
 
 DATA = 0x1_0000
 AT_DATA = f"mov.w r0, #{DATA}; nop.w;"
+LISTED = (
+    "sub sp, #8; mov r2, sp; ldrb r3, [r1]; str {}, [r2, r3]; ldr r0, [r2]; ldr r0, [r0]; add sp, #8; bx lr"
+)
 # Each starts on a line of 16 bytes.
 BODIES = {
     "quick_lines": ".rept 15; nop.w; .endr; nop; bx lr",
@@ -29,6 +32,8 @@ BODIES = {
     "straddles": AT_DATA + "ldr r1, [r0, #14]; bx lr",
     "double": AT_DATA + "vldr d0, [r0, #12]; bx lr",
     "unaligned": "movs r0, #0; sub sp, #16; str r0, [sp, #1]; ldrh r0, [sp, #3]; add sp, #16; bx lr",
+    "listed_flash": AT_DATA + LISTED.format("r0"),
+    "listed_argument": LISTED.format("r1"),
     "mixed": "nop; nop.w; ldr.w r2, [r1]; ldr.w r3, [r1]; bx lr",
     "conditional": AT_DATA + "cmp r0, #0; ite ne; ldrne r2, [r0, #2]; ldreq r2, [r0, #32]; b 1f; nop;"
     "1: movs r0, #7; bx lr",
@@ -54,6 +59,8 @@ CASES = [
     ("one_set", QUICK, TWO_WAYS, 6 * 4, 6 * 4),
     ("straddles", QUICK, F4, 2 * 5, 0),
     ("double", QUICK, F4, 2 * 5, 0),
+    ("listed_flash", QUICK, BARE, 5, 5),
+    ("listed_argument", QUICK, BARE, 0, 0),
     ("conditional", QUICK, F4, 5, 0),
     ("mixed", MemoryTiming(fetch="shared_bus"), QUICK, 0, 0),
     ("mixed", MemoryTiming(fetch="system_bus"), QUICK, 1 + 1 + 2, 1 + 1 + 2),
@@ -92,7 +99,7 @@ def test_a_load_of_constants_can_evict_code_from_a_cache_that_holds_both():
 def test_code_waits_for_data_on_a_bus_that_they_share(program):
     beside_a_table = dataclasses.replace(program, objects=(DATA - 4,))
     alone, beside = (
-        Machine(each, regions=regions(MemoryTiming(fetch="shared_bus"), QUICK)).call("mixed")
+        Machine(each, regions=regions(MemoryTiming(fetch="shared_bus"), QUICK)).call("mixed", 0, DATA)
         for each in (program, beside_a_table)
     )
     assert beside == alone + 1
@@ -108,9 +115,9 @@ def test_counts_are_the_same_where_unicorn_was_loaded_first(program):
 from ndtc.emulator import *
 from ndtc.machine.memory import Cache, MemoryTiming
 machine = Machine(read_elf({str(link_functions(BODIES, alignment=16))!r}), regions={regions(F4, F4)})
-print([(machine.call(name), machine.result) for name in {[*BODIES]}])"""
+print([(machine.call(name, 0, {DATA}), machine.result) for name in {[*BODIES]}])"""
     machine = Machine(program, regions=regions(F4, F4))
     printed = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stdout
-    assert printed.strip() == str([(machine.call(name), machine.result) for name in BODIES])
+    assert printed.strip() == str([(machine.call(name, 0, DATA), machine.result) for name in BODIES])

@@ -3,7 +3,7 @@
 from ndtc.emulator.bound import flags
 from ndtc.emulator.bound.arithmetic import Effect, arithmetic_effect
 from ndtc.emulator.bound.state import STACK, State
-from ndtc.emulator.bound.values import LOST, MASK, Value, add, join, scale
+from ndtc.emulator.bound.values import LISTED, LOST, MASK, Value, add, hint_of, join, scale, unknown
 from ndtc.emulator.bound.waits import Charge
 from ndtc.emulator.disassembly import Instruction
 from ndtc.emulator.operation import PC, SP, Access, Operation
@@ -81,8 +81,9 @@ def _load(operation: Operation, access: Access, program: Program, charge: Charge
     def effect(state: State) -> None:
         address, registers = _address(state, access, charge), state.registers
         if type(address) is not int:
+            listed = may_list and hint_of(address) in STACK
             for register in results:
-                registers[register] = None
+                registers[register] = unknown(traits=LISTED) if listed else None
         elif address in STACK:
             for register in results:
                 word = state.pushed.pop(address, None) if pops else state.pushed.get(address)
@@ -90,6 +91,8 @@ def _load(operation: Operation, access: Access, program: Program, charge: Charge
                     word = state.words.get(address)
                 # Only the compiler's own slots are reached through the stack pointer alone.
                 registers[register] = None if width < 4 or (word is LOST and access.base != SP) else word
+                if word is None and may_list:
+                    registers[register] = unknown(traits=LISTED)
                 address += 4
         else:
             data = _constant(program, address, size)
@@ -100,6 +103,7 @@ def _load(operation: Operation, access: Access, program: Program, charge: Charge
                     int.from_bytes(piece, "little", signed=is_signed) & MASK if known else None
                 )
 
+    may_list = width == 4 and access.base != SP
     size = width * len(results)
     offsets = range(0, size, width)
     return effect

@@ -57,7 +57,7 @@ class Flow:
     def __init__(self, program: Program, core: Core, regions: Sequence[Region]) -> None:
         self._program, self._code = program, Disassembly(program.read)
         self.pricing = Pricing(core, self._code, regions, program.objects)
-        self.waits = Waits(regions, self.pricing, core.timing.unaligned)
+        self.waits = Waits(regions, self.pricing, core.timing.unaligned, program.objects)
         self._functions: dict[int, list[Block | Loop]] = {}
         self.blocks: dict[int, dict[int, Block]] = {}  # of each function, by address
         self.block_copies = routines.block_copies(program)

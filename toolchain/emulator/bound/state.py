@@ -14,7 +14,7 @@ STACK_TOP = 0xD400_0000
 ARGUMENTS = range(0xC000_0000, 0xC800_0000)
 _ARGUMENT = 0xC400_0000
 # A pointer whose hint is smaller than this is a bare index, so it could point anywhere.
-_SMALLEST_ADDRESS = 0x400
+SMALLEST_ADDRESS = 0x400
 
 
 class Marker(NamedTuple):
@@ -108,7 +108,7 @@ class State:
             top = next((frame for frame in self.frames if frame > hint), STACK.stop)
             runs_down = any(factor > 0x7FFF_FFFF for _, factor in pointer[0])
             reach = range(self._frame_floor(hint) if runs_down else hint & ~3, top)
-        elif hint < _SMALLEST_ADDRESS:
+        elif hint < SMALLEST_ADDRESS:
             reach = STACK
         else:
             return

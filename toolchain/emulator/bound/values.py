@@ -14,13 +14,19 @@ from typing import Any
 Value = Any  # one of the four above; narrowing a union would cost the inner loops time
 MASK = 0xFFFF_FFFF
 LOST = "lost"
+LISTED = 4  # it was read from an array on the stack
 _MOST_TERMS = 3
 _unknowns = count()
 
 
-def unknown(hint: int = 0, odd: int = 0) -> Value:
-    """Its name ends in those of its two lowest bits that were seen to vary."""
-    return ((next(_unknowns) << 2 | odd, 1),), hint
+def unknown(hint: int = 0, traits: int = 0) -> Value:
+    """The traits end its name: those of its two lowest bits that were seen to vary, and LISTED."""
+    return ((next(_unknowns) << 3 | traits, 1),), hint
+
+
+def is_listed(pointer: Value) -> bool:
+    bases = [name for name, factor in pointer[0] if factor == 1]
+    return bool(bases) and all(name & LISTED for name in bases)
 
 
 def low_bits(value: Value) -> int:
@@ -39,7 +45,7 @@ def outcome(operation: str, a: Value, b: Value, hint: int = 0) -> Value:
     """The result of an operation that is not followed. The same operands give the same unknown."""
     if a is None or b is None or a is LOST or b is LOST:
         return unknown(hint)
-    return ((hash((operation, frozenset([a, b]) if operation == "and" else (a, b))) << 2, 1),), hint
+    return ((hash((operation, frozenset([a, b]) if operation == "and" else (a, b))) << 3, 1),), hint
 
 
 def signed(word: int) -> int:
@@ -109,5 +115,5 @@ def join(a: Value, b: Value, made: dict[tuple, tuple]) -> Value:
     terms_b, offset_b = b if type(b) is tuple else ((), b)
     distance = signed((offset_b - offset_a) & MASK)
     odd = low_bits(a) | low_bits(b) | distance & 3
-    terms = made.setdefault((terms_a, terms_b, distance), unknown(odd=odd)[0])
+    terms = made.setdefault((terms_a, terms_b, distance), unknown(traits=odd)[0])
     return terms, offset_a if distance >= 0 else offset_b

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 from ndtc.emulator.bound.epochs import Epochs
-from ndtc.emulator.bound.state import ARGUMENTS, STACK, State
-from ndtc.emulator.bound.values import Value, hint_of, low_bits, unknown
-from ndtc.emulator.operation import Operation
+from ndtc.emulator.bound.state import ARGUMENTS, SMALLEST_ADDRESS, STACK, State
+from ndtc.emulator.bound.values import Value, hint_of, is_listed, low_bits, unknown
+from ndtc.emulator.operation import SP, Operation
 from ndtc.emulator.timing import Pricing
 from ndtc.machine.memory import Region
 
@@ -47,10 +47,15 @@ class _SlowMemory:
 
 
 class Waits:
-    def __init__(self, regions: Sequence[Region], pricing: Pricing, unaligned: int) -> None:
+    def __init__(
+        self, regions: Sequence[Region], pricing: Pricing, unaligned: int, objects: Sequence[int]
+    ) -> None:
+        # Where memory starts at 0, smaller hints than this are offsets, and no table's address.
+        self._floor = min([SMALLEST_ADDRESS, *(address // 2 for address in objects if address)])
         self._regions, self._pricing, self._unaligned = regions, pricing, unaligned
         self._slow = {region.origin: _SlowMemory(region) for region in regions if region.timing.wait_states}
         self._runs: dict[int, tuple[_SlowMemory | None, list[tuple[int, int]]]] = {}
+        self._listed: set[int] = set()  # the origins of those that arrays on the stack have pointers into
         self.has_caches = any(memory.code or memory.data for memory in self._slow.values())
 
     def fetch(self, state: State, address: int, latest: int = -1) -> None:
@@ -78,6 +83,7 @@ class Waits:
         single = count == 1 and operation.name.startswith(("ldr", "str"))
         mask = width - 1 if single and self._unaligned else 0
         reads = not operation.stores and bool(self._slow)
+        lists = operation.stores and width == 4 and operation.access.base != SP and bool(self._slow)
 
         def charge(state: State, address: Value) -> None:
             if odd := mask and mask & (
@@ -86,19 +92,32 @@ class Waits:
                 state.cycles += self._unaligned * (2 if width == 4 and odd & 1 else 1)
             if reads:
                 self._read(state, address, width, count)
+            elif lists and hint_of(address) in STACK:
+                for register in operation.sources:
+                    self._list(hint_of(state.registers[register]))
 
-        return charge if mask or reads else None
+        return charge if mask or reads or lists else None
+
+    def _home(self, hint: int) -> Region | None:
+        return next((each for each in self._regions if each.origin <= hint < each.end), None)
+
+    def _list(self, hint: int) -> None:
+        if hint >= self._floor and (home := self._home(hint)):
+            self._listed.add(home.origin)
 
     def _read(self, state: State, address: Value, width: int, count: int) -> None:
         if type(address) not in (int, tuple):
             address = unknown()
-        hint = hint_of(address)
+        hint, known, slow = hint_of(address), type(address) is int, self._slow
+        home = self._home(hint) if known or hint >= self._floor else None
         if hint in STACK or hint in ARGUMENTS:
-            memories = [memory for memory in self._slow.values() if memory.region.writable]
-            address = (_STACK_BASE, address) if type(address) is int else address
-        elif home := next((each for each in self._regions if each.origin <= hint < each.end), None):
-            memories = [self._slow[home.origin]] if home.timing.wait_states else []
+            origins = [origin for origin in slow if slow[origin].region.writable]
+            address = (_STACK_BASE, address) if known else address
+        elif home or known:
+            origins = [home.origin] if home and home.origin in slow else []
+        elif is_listed(address):
+            origins = [origin for origin in slow if origin in self._listed or slow[origin].region.writable]
         else:
-            memories = [] if type(address) is int else list(self._slow.values())
-        for memory in memories:
-            memory.read(state, address, width, count)
+            origins = list(slow)
+        for origin in origins:
+            slow[origin].read(state, address, width, count)
