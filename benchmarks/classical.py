@@ -20,6 +20,14 @@ from ndtc.models.training import KalmanRecipe, WienerRecipe, fit
 MEASURED_STEPS = 100
 
 
+def _lda(inputs: np.ndarray, labels: np.ndarray) -> ndtc.Decoder:
+    lda = make_pipeline(StandardScaler(), LinearDiscriminantAnalysis()).fit(inputs, labels)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "lda.onnx")
+        path.write_bytes(to_onnx(lda, inputs[:1].astype(np.float32)).SerializeToString())
+        return ndtc.export(path, inputs)
+
+
 def _exported() -> Iterator[tuple[str, ndtc.Decoder, np.ndarray]]:
     from emg_gestures import gestures
 
@@ -29,12 +37,10 @@ def _exported() -> Iterator[tuple[str, ndtc.Decoder, np.ndarray]]:
         ("Wiener, 10 bins of 96", WienerRecipe()),
     ):
         yield name, ndtc.export(fit(first, recipe).model, first), later.counts
+    octants = np.rint(np.arctan2(*first.required_behaviour().T) * 4 / np.pi).astype(int) % 8
+    yield "LDA with softmax, 96 counts to 8", _lda(first.counts, octants), later.counts
     data = data_file("myo/trial_1/R_0_C_0.csv").parents[2]
-    features, labels = gestures(data, [1, 2, 3])
-    lda = make_pipeline(StandardScaler(), LinearDiscriminantAnalysis()).fit(features, labels)
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "lda.onnx")).write_bytes(to_onnx(lda, features[:1]).SerializeToString())
-        yield "LDA with softmax, 8 to 5", ndtc.export(path, features), gestures(data, [4])[0][::5]
+    yield "LDA with softmax, 8 features to 5", _lda(*gestures(data, [1, 2, 3])), gestures(data, [4])[0][::5]
 
 
 def summary() -> str:

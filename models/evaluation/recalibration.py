@@ -9,7 +9,7 @@ from ndtc.api.export import export
 from ndtc.models.evaluation.days import evaluate
 from ndtc.models.preprocessing import ASSUMED_BIN_S
 from ndtc.models.training import fit
-from ndtc.models.training.examples import FEWEST_BINS
+from ndtc.models.training.examples import FEWEST_TO_CARRY_ON
 from ndtc.models.training.recalibration import Earlier, Recalibration
 from ndtc.recordings import Recording
 from ndtc.support.errors import NdtcError
@@ -33,7 +33,7 @@ def lengths_for(days: Sequence[Recording], seconds: Sequence[float] = ()) -> lis
     def is_enough(length: float) -> bool:
         parts = ((day, _labelled(day, length)) for day in days)
         return not length or all(
-            part.start >= 0 and day.mask[part].sum() >= FEWEST_BINS for day, part in parts
+            part.start >= 0 and day.mask[part].sum() >= FEWEST_TO_CARRY_ON for day, part in parts
         )
 
     wanted = sorted({*seconds} or SECONDS)
@@ -41,7 +41,7 @@ def lengths_for(days: Sequence[Recording], seconds: Sequence[float] = ()) -> lis
     if found != wanted if seconds else not any(found):
         raise NdtcError(
             f"the first {LABELLED_SHARE:.0%} of each day must end in {min({*wanted} - {*found}):g} s "
-            f"that hold {FEWEST_BINS} scored bins; choose other --seconds, or longer recordings"
+            f"that hold {FEWEST_TO_CARRY_ON} scored bins; choose other --seconds, or longer recordings"
         )
     for day in days:
         if not day.mask[_end(day) :].any():

@@ -16,7 +16,7 @@ from ndtc.support.errors import NdtcError
 STRETCHES = 40
 HOLD_OUT_EVERY = 10
 LONGEST_STRETCH = 2500  # bounds the time and memory that judging takes
-FEWEST_BINS = 200
+FEWEST_BINS, FEWEST_TO_CARRY_ON = 200, 50  # the second where none is held out
 # The decoder runs between trials too, so by default it learns from those bins as well.
 UNSCORED_WEIGHT = 0.25
 
@@ -56,10 +56,11 @@ def split(recording: Recording, unscored_weight: float = UNSCORED_WEIGHT, hold_o
     """Hold out a tenth in a few long stretches: neighbouring bins are too alike to test each other."""
     behaviour = recording.required_behaviour()
     scored = np.flatnonzero(recording.mask)
-    if len(scored) < FEWEST_BINS:
+    fewest = FEWEST_BINS if hold_out else FEWEST_TO_CARRY_ON
+    if len(scored) < fewest:
         raise NdtcError(
             f"{recording.name} has {len(scored)} scored bins with behaviour; "
-            f"training needs at least {FEWEST_BINS}, so use a longer recording"
+            f"training needs at least {fewest}, so use a longer recording"
         )
     reserved = np.zeros(len(recording), bool)
     for stretch in np.array_split(scored, STRETCHES)[HOLD_OUT_EVERY // 2 :: HOLD_OUT_EVERY]:

@@ -53,7 +53,7 @@ def test_it_learns_the_new_day_keeps_the_old_and_has_the_same_architecture(kind,
         ("sscdl", later(1), {"bin_s": 0.1}, "leave out --bin"),
         ("sscdl", day(outputs=3), {}, "3 dimensions, and the decoder gives 2"),
         ("sscdl", later(1, behaviour=day(1).behaviour / 100), {}, "varies 0.00975 times as much"),
-        ("sscdl", later(1, 100), {}, "has 100 scored bins"),
+        ("sscdl", later(1, 40), {}, "has 40 scored bins"),
     ],
 )
 def test_what_cannot_carry_on_is_refused(kind, data, settings, message, folder, tmp_path):
