@@ -18,6 +18,7 @@ from ndtc.frontends.convention import Options
 from ndtc.frontends.expected import Expected
 from ndtc.graph import Graph, Interpreter
 from ndtc.graph.interpreter import MAX_COUNT
+from ndtc.graph.rates import MAX_PERIOD, held
 from ndtc.graph.spec import check
 from ndtc.metrics import mismatch, r2
 from ndtc.passes import finish, simplify, stack
@@ -67,6 +68,8 @@ def _float_graph(
     bin_s: float | None,
     preprocess: bool,
     expect: Any,
+    delay: int | None,
+    every: int | None,
 ) -> Captured:
     first = None
     if preprocess:
@@ -82,7 +85,9 @@ def _float_graph(
             f"{recording.name} has {inputs.shape[1]} channels, and the model takes {graph.input.size}"
         )
     if expected:
-        expected.check(graph)
+        expected.check(graph, delay or 0)
+    if every and every > 1:
+        graph, call = held(graph, every, every - 1), f"{call}; answering once in {every} bins"
     graph = chain(first, graph) if first else graph
     check(graph)
     return Captured(graph, f"{call}; {graph.output.size} outputs")
@@ -128,6 +133,8 @@ def export(
     arguments: Mapping[str, Any] | None = None,
     result: str | int | None = None,
     start: str | None = None,
+    delay: int | None = None,
+    every: int | None = None,
     expect: Any = None,
     untrained: bool = False,
     behaviour: str | None = None,
@@ -140,6 +147,8 @@ def export(
     an ONNX file or a NIR file. `calib` is a recording or its path. The rest are `ndtc export`'s options.
     """
     _check_settings(tolerance, optimize, max_loss, dt)
+    if every is not None and not 1 <= every <= MAX_PERIOD:
+        raise NdtcError(f"--every is {every}; expected from 1 to {MAX_PERIOD:,} bins")
     units = ModelUnits(input_units, output_scale)
     options = Options(
         step=step,
@@ -151,6 +160,7 @@ def export(
         arguments=arguments,
         result=None if result is None else str(result),
         start=start,
+        delay=delay,
     )
     if isinstance(model, str | os.PathLike):
         check_recording(calib)  # reading the model may import PyTorch, which takes seconds
@@ -168,7 +178,7 @@ def export(
 
     conversion = units.conversion(recording)
     own = Interpreter(conversion).run(inputs) if conversion else inputs
-    graph, call = _float_graph(source, recording, own, bin_s, preprocess, expect)
+    graph, call = _float_graph(source, recording, own, bin_s, preprocess, expect, delay, every)
     graph = units.scaled(chain(conversion, graph) if conversion else graph)
     simplified = simplify(graph, np.count_nonzero(inputs) / inputs.size)
     if max_loss:
@@ -196,6 +206,7 @@ def export(
     settings |= {
         "dt": dt,
         "reset": reset,
+        "every": every,
         **vars(options),
         "arguments": arguments and repr(arguments),
         **vars(units),

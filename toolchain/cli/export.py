@@ -124,6 +124,8 @@ def summary(decoder: Decoder) -> str:
 @click.option(
     "--untrained", is_flag=True, help="Export file.py:name with the random weights that it is made with."
 )
+@click.option("--every", type=int, metavar="N", help="Answer once in N bins, and hold the output between.")
+@click.option("--delay", type=int, metavar="N", help="Answer N bins late, if the model looks ahead.")
 @click.option("--step", metavar="METHOD", help="The module's step method, if it is not forward.")
 @click.option("--time-axis", type=int, metavar="N", help="The axis of the model's input that is time.")
 @click.option(

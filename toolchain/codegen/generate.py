@@ -19,6 +19,7 @@ from ndtc.codegen.stack_bound import stack_bound
 from ndtc.codegen.storage import Storage
 from ndtc.codegen.tables import Tables
 from ndtc.codegen.text import Names
+from ndtc.codegen.turns import in_turn
 from ndtc.container.encoding import graph_digest
 from ndtc.graph import Graph, Node, ops
 from ndtc.graph.bounds import bounds
@@ -122,9 +123,15 @@ def generate(
     if routines:
         files[f"{name}_kernels.h"] = routines.header()
     counts = graph.input.dtype == "int32"
-    phases: list[list[str]] = [[] for _ in range(max(plan.phases) + 1)]
-    for phase, lines in zip(chain(plan.phases, repeat(-1)), [*calls, storage.advances], strict=False):
-        phases[phase] += lines
+    computed = [
+        *(stage[0] for stage in plan.stages),
+        *(plan.graph.updates[memory] for memory in storage.late),
+    ]
+    parts: list[list[tuple[int, list[str]]]] = [[] for _ in range(max(plan.phases) + 1)]
+    for phase, node, lines in zip(chain(plan.phases, repeat(-1)), computed, calls, strict=False):
+        parts[phase].append((plan.rates.of(node), lines))
+    phases = [in_turn(part, plan.rates) for part in parts]
+    phases[-1] += storage.advances
     for lines in phases:
         text = "".join(lines)
         unused = [

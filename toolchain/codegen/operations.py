@@ -1,13 +1,15 @@
-"""Operations that exist only on the way to C. No file holds them, and the interpreter runs none."""
+"""Operations that exist only on the way to C. No file holds them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
+
 from ndtc.graph import Graph, Node, Operation
 from ndtc.graph.operations.intervals import of_inputs
 
-COPY = Operation("copy", bounds=of_inputs, c="{}", elementwise=True)
+COPY = Operation("copy", lambda _: np.asarray, bounds=of_inputs, c="{}", elementwise=True, view=True)
 # Its input's values that are not zero, as its `listing` says.
 LIST = Operation("list", bounds=of_inputs, c="{}", elementwise=True, noun="events")
 SEND = Operation("send", attributes=("slot", "link", "first"), bounds=of_inputs)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from ndtc.codegen.operations import COPY, SEND
 from ndtc.graph import Graph, Node, ops
 from ndtc.graph.ir import ordered
+from ndtc.graph.rates import Rates, rates
 from ndtc.passes.patterns import is_slice
 
 
@@ -25,6 +26,7 @@ class Schedule:
     rings: dict[Node, Node]  # for each delay, the longest delay of the same value, whose ring it shares
     in_place: set[Node]  # the memories that are written as their update is computed
     phases: list[int]  # of each stage; all zero unless the graph receives from other cores
+    rates: Rates
 
 
 def _with_copies(graph: Graph) -> tuple[Graph, dict[Node, Node]]:
@@ -58,45 +60,45 @@ def _with_copies(graph: Graph) -> tuple[Graph, dict[Node, Node]]:
     return replace(graph, output=own(graph.output, graph.output.layer), updates=updates), rings
 
 
-def _fuses(source: Node, user: Node) -> bool:
-    return source.op.elementwise and user.op.elementwise and source.size == user.size
+def _fuses(source: Node, user: Node, turns: Rates) -> bool:
+    return source.size == user.size and not _must_wait(source, user, turns)
 
 
-def _must_wait(source: Node, user: Node) -> bool:
+def _must_wait(source: Node, user: Node, turns: Rates) -> bool:
     """Within a level, scalars come first, so a loop can use one at once."""
-    return not (source.op.elementwise and user.op.elementwise)
+    return not (source.op.elementwise and user.op.elementwise and turns.of(source) == turns.of(user))
 
 
 def _levels_per_phase(graph: Graph) -> int:
     return len(graph.nodes) + 3
 
 
-def _levels(graph: Graph) -> dict[Node, int]:
+def _levels(graph: Graph, turns: Rates) -> dict[Node, int]:
     """Fused nodes share a level."""
     level: dict[Node, int] = {}
     for node in graph.nodes:
-        above = (level[source] + _must_wait(source, node) for source in node.inputs)
+        above = (level[source] + _must_wait(source, node, turns) for source in node.inputs)
         level[node] = max(above, default=node.attrs.get("phase", 0) * _levels_per_phase(graph))
     last = max(level.values()) + 1
     for node in reversed(graph.nodes):
         readers = [user for user in graph.users[node] if user.inputs]
-        if readers and all(_fuses(node, user) for user in readers):
+        if readers and all(_fuses(node, user, turns) for user in readers):
             level[node] = min(level[user] for user in readers)  # join the loop that needs it
-        elif not readers and node.op is COPY and not _fuses(node.inputs[0], node):
+        elif not readers and node.op is COPY and not _fuses(node.inputs[0], node, turns):
             # After whatever reads the memory that it goes into.
             level[node] = last + (viewed(node.inputs[0]) not in graph.updates)
     return level
 
 
-def _stages(graph: Graph, level: dict[Node, int]) -> list[list[Node]]:
+def _stages(graph: Graph, level: dict[Node, int], turns: Rates) -> list[list[Node]]:
     neighbours: dict[Node, list[Node]] = {
         node: [] for node in graph.nodes if node.inputs and node.op is not ops.GATHER
     }
     for node in neighbours:
-        partners = [source for source in node.inputs if _fuses(source, node)]
+        partners = [source for source in node.inputs if _fuses(source, node, turns)]
         # What reads a memory shares a loop with its update where it can, so that one copy serves.
         updates = (graph.updates[source] for source in node.inputs if source in graph.updates)
-        partners += [update for update in updates if _fuses(update, node)]
+        partners += [update for update in updates if _fuses(update, node, turns)]
         for partner in partners:
             if level[partner] == level[node]:
                 neighbours[node].append(partner)
@@ -120,8 +122,9 @@ def _stages(graph: Graph, level: dict[Node, int]) -> list[list[Node]]:
 
 def schedule(graph: Graph) -> Schedule:
     graph, rings = _with_copies(graph)
-    level = _levels(graph)
-    stages = _stages(graph, level)
+    turns = rates(graph)
+    level = _levels(graph, turns)
+    stages = _stages(graph, level, turns)
     position = {node: index for index, stage in enumerate(stages) for node in stage}
 
     def read_in_time(memory: Node) -> bool:
@@ -137,7 +140,7 @@ def schedule(graph: Graph) -> Schedule:
         memory for memory in graph.memories if rings.get(memory, memory) is memory and read_in_time(memory)
     }
     phases = [level[stage[0]] // _levels_per_phase(graph) for stage in stages]
-    return Schedule(graph, stages, rings, in_place, phases)
+    return Schedule(graph, stages, rings, in_place, phases, turns)
 
 
 def slice_start(node: Node) -> int:

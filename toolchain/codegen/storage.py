@@ -19,8 +19,10 @@ from ndtc.codegen.text import (
     narrowest,
     whole_words,
 )
+from ndtc.codegen.turns import TURN
 from ndtc.graph import Node, ops
 from ndtc.graph.bounds import Bounds
+from ndtc.graph.ir import ordered
 
 # An array this short is not reused, so that the compiler can keep it in registers.
 SHORT = 8
@@ -65,6 +67,10 @@ class Storage:
                 self._add_kept(node, names.new("", f"link{node['link']}"))
         self.arrays.update((graph.updates[memory], self.arrays[memory]) for memory in plan.in_place)
         self.late = [m for m in graph.memories if plan.rings.get(m, m) is m and m not in plan.in_place]
+        if (period := plan.rates.period) > 1:
+            self.fields.append(("int32_t", commented("turn;", f"the step's number, modulo {period}")))
+            self.reset.append(f"{TURN} = 0;")
+            self.advances.append(f"{TURN} = ({TURN} == {period - 1}) ? 0 : ({TURN} + 1);")
         self._add_working_arrays()
         self.fields.sort(key=lambda field: -BYTES[field[0]])
 
@@ -112,6 +118,12 @@ class Storage:
             name = self._names.new(layer, f"lag{lag}")
             self.arrays[delay] = Array(ctype, longest.size, name, scale, f"state->{ring}[{slot}]")
 
+    def _outlives_its_turn(self, node: Node) -> bool:
+        """Whether it is given to a stage that runs while it rests, for which C must have set it."""
+        users, turns = self._plan.graph.users, self._plan.rates.of
+        readers = ordered([node], lambda each: users[each] if viewed(each) is node else ())
+        return any(turns(each) & ~turns(node) for each in readers if each.inputs)
+
     def _add_working_arrays(self) -> None:
         stages = self._plan.stages
         position = {node: index for index, stage in enumerate(stages) for node in stage}
@@ -120,6 +132,11 @@ class Storage:
         pool: list[tuple[list[Array], int]] = []  # arrays that share memory, and when it is next free
         for node, written in position.items():
             if node.op is SEND or node in self.arrays or (node.op.elementwise and last_read[node] == written):
+                continue
+            if self._outlives_its_turn(node):
+                self._add_kept(node, self._names.new(*self._labels.of(node)))
+                kept = self.arrays[node]
+                self.reset += counted(node.size, [f"{kept.address}[i] = ({kept.ctype})0;"])
                 continue
             size = node["listing"].length(node.size) if node.op is LIST else node.size
             name = self._names.new(*self._labels.of(node))

@@ -1,16 +1,17 @@
 """From a model to a checked graph, whichever framework it is in."""
 
-from dataclasses import replace
+from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from ndtc.frontends.convention import LAGS, WHOLE_PAST, Convention, Model, Options, repeated, run_loop
-from ndtc.frontends.sequences import stream
+from ndtc.frontends.sequences import MAX_DELAY, stream
 from ndtc.frontends.streams import ChangesLater
 from ndtc.frontends.verify import first_difference, stress_inputs
-from ndtc.graph import Builder, Graph, spec
+from ndtc.frontends.windows import behind_a_window, sliding
+from ndtc.graph import Graph, spec
 from ndtc.graph.operations import Array
 from ndtc.support.errors import NdtcError
 
@@ -30,6 +31,8 @@ def checked_rows(calib: Array, options: Options) -> Array:
         raise NdtcError(f"the calibration data has shape {calib.shape}; expected time by channels")
     if window not in (None, WHOLE_PAST) and not (isinstance(window, int) and 1 <= window <= MAX_WINDOW):
         raise NdtcError(f"--window is {window}; expected from 1 to {MAX_WINDOW:,} bins, or {WHOLE_PAST}")
+    if not 0 <= (options.delay or 0) <= MAX_DELAY:
+        raise NdtcError(f"--delay is {options.delay}; expected from 0 to {MAX_DELAY} bins")
     if options.lags not in (None, *LAGS):
         raise NdtcError(f"--lags is {options.lags}; expected one of {', '.join(LAGS)}")
     if options.start not in (None, "fresh", "held"):
@@ -49,7 +52,6 @@ def trace(model: Model, convention: Convention) -> Graph:
         return [(part, run_loop(model, convention, part)) for part in parts]
 
     def check(graph: Graph, traced: int) -> Graph:
-        graph = _behind_a_window(graph, convention.window or 1)
         spec.check(graph)
         past = traced + (convention.window or 1) - 1
         usual = runs(max(CHECKED_STEPS, 2 * past, horizon), False)
@@ -63,17 +65,10 @@ def trace(model: Model, convention: Convention) -> Graph:
             raise NdtcError("the model gives only NaN or infinity on the calibration data; check its weights")
         return graph
 
-    return model.trace_calls(convention, check) if convention.window else stream(model, convention, check)
-
-
-def _behind_a_window(graph: Graph, length: int) -> Graph:
-    """Feed a step that takes so many bins from the last of them, which are zero before the first."""
-    if length == 1:
-        return graph
-    b = Builder("window")
-    x = b.input(graph.input.size // length)
-    past = b.state(np.zeros((length - 1) * x.size))
-    whole = b.concat([past, x])
-    b.update(past, b.slice(whole, x.size, whole.size))
-    fed = graph.rewrite(lambda node, original: whole if original is graph.input else None, b.updates)
-    return replace(fed, input=x)
+    if not (window := convention.window):
+        return stream(model, convention, check)
+    graph = model.trace_calls(convention, lambda step, traced: check(behind_a_window(step, window), traced))
+    if window > 1 and len(graph.memories) == 1:  # so nothing but the window goes from call to call
+        with suppress(NdtcError):
+            return check(cheaper, 0) if (cheaper := sliding(model, convention)) else graph
+    return graph

@@ -50,6 +50,7 @@ class Options:
     arguments: Mapping[str, Any] | None = None
     result: str | None = None
     start: str | None = None
+    delay: int | None = None
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,14 @@ class Convention:
     time_axes: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     length: int = 1  # a number of bins that the model takes
     is_fixed: bool = False  # whether it takes no other
+    stride: int = 1  # bins from one answer to the next
+    first: int = 0  # with a stride, the bin that completes the first answer
+    delay: int = 0  # bins by which the user lets each answer be late
+
+    def steps_of(self, answers: int, bins: int) -> range:
+        """The steps that give the answers to a sequence of so many bins; some may fall past its end."""
+        first = self.delay + (self.first if self.stride > 1 else bins - answers)
+        return range(first, min(bins, first + answers * self.stride), self.stride)
 
     def answers(self, results: Results) -> Array:
         """A call's outputs as rows, which line up with the end of its input."""
@@ -130,6 +139,10 @@ class Convention:
             x = "one bin"
         elif self.window is None:
             x = "the whole sequence" if self.time_axes else "every bin so far"
+            if self.stride > 1:
+                taken += f", which is new in bin {self.first + 1} and then every {self.stride} bins"
+            if self.delay:
+                taken += f", {self.delay} bins late"
         else:
             x = f"the last {bins} bins, {self.layout.lags.replace('-', ' ')}"
             taken += " at the newest bin" if self.time_axes else ""
@@ -208,7 +221,8 @@ def run_loop(model: Model, convention: Convention, rows: Array) -> Array:
     elif convention.time_axes:
         bins = repeated(rows, convention.length if convention.is_fixed else max(len(rows), convention.length))
         given = call_once(model, convention, bins)
-        answers = dict(enumerate(given, len(bins) - len(given)))
+        for step, answer in zip(convention.steps_of(len(given), len(bins)), given, strict=False):
+            answers |= dict.fromkeys(range(step, step + convention.stride), answer)
     else:
         for end in np.unique(np.geomspace(1, len(rows), 16).round().astype(int)).tolist():
             with suppress(ModelFails):  # too few bins for it

@@ -47,8 +47,11 @@ class Expected:
         squares = np.ma.masked_invalid(outputs - self.outputs[: len(outputs)]) ** 2
         return float(np.ma.filled((squares.mean(axis=0) / self._variance).max(), np.inf))
 
-    def check(self, graph: Graph) -> None:
-        """Raise unless the graph gives these outputs, but for what rounding explains."""
+    def check(self, graph: Graph, delay: int = 0) -> None:
+        """Raise unless the graph gives these outputs, so many bins late, but for what rounding explains."""
+        if delay:
+            late = np.pad(self.outputs.filled(np.nan), ((delay, 0), (0, 0)), constant_values=np.nan)
+            return Expected(late[: len(self.inputs)], self.inputs).check(graph)
         error = self.error(np.nan_to_num(Interpreter(graph).run(self.inputs)))
         if error > NEAR and (
             error == np.inf or first_difference(graph, self.inputs, self.outputs.filled(np.nan))

@@ -44,7 +44,9 @@ def find_convention(model: Model, options: Options, expected: Expected | None) -
             merged.append(convention)
     if len(merged) > 1 or merged[0].window == 0:
         raise _refusal(model, merged)
-    return merged[0]
+    if options.delay and (merged[0].window or not merged[0].time_axes):
+        raise NdtcError("--delay is for a model that answers along a whole sequence, and this one does not")
+    return replace(merged[0], delay=options.delay or 0)
 
 
 def miss(model: Model, convention: Convention, expected: Expected, steps: int | None = None) -> float:

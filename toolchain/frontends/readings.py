@@ -209,9 +209,11 @@ class Readings:
     def _ways(self, sequence: Sequence) -> list[Convention]:
         """How a model of many bins may give an output at every bin."""
         convention, window = sequence.convention, self.options.window
-        if sequence.is_strided and not window:
+        if sequence.is_strided and window in (None, WHOLE_PAST):
+            if strided := self.trials.strided(convention):
+                return [strided]
             raise NdtcError(
-                "the model does not give one output for each bin, as with a stride over time; "
+                "the model's outputs do not come at an even stride over time; "
                 "give --window N to run it on the last N bins at each step"
             )
         if window == WHOLE_PAST or not (window or sequence.answers_once):

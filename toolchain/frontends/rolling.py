@@ -209,6 +209,7 @@ class Roller:
             chosen = apply(
                 "select", applies[covered], self._resolve(exception.references)[covered], value[covered]
             )
+            value = Tensor(self.space, value.addresses.copy())
             value.addresses[covered] = chosen.addresses
         return value.addresses
 

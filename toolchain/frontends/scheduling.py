@@ -1,6 +1,7 @@
 """Giving a step to each event of a model that was run on a whole sequence."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -42,12 +43,24 @@ def schedule(timeline: Timeline) -> Array:
             steps[numbers] = last_turns
     sources = [sources_of(event.operands) if event.operands else turns[:0] for event in events]
     _pull_forward(steps, sources)
+    answers = np.array([steps[number] for number, event in enumerate(events) if event.op == "output"])
+    if (np.diff(answers) > 1).any():
+        _keep_strides(steps, newest, sources, alike.values())
     for number, event in enumerate(events):
         if event.op == "activation" and newest[number] > NEVER:
             ready = steps[sources[number]].max()
             steps[number] = newest[number] if ready == UNUSED else ready
     _pull_forward(steps, sources)
     return steps
+
+
+def _keep_strides(steps: Array, newest: Array, sources: list[Array], alike: Iterable[list[int]]) -> None:
+    """Layers behind a stride run at their own even pace, and not in bursts when a slower one needs them."""
+    for numbers in sorted(map(np.array, alike), key=lambda numbers: -numbers[len(numbers) // 2]):
+        used = numbers[(steps[numbers] != UNUSED) & (newest[numbers] > NEVER)]
+        if len(used) > 2 and len(gaps := np.unique(np.diff(newest[used]))) == 1 and gaps[0] > 0:
+            steps[used] = newest[used] + (steps[used] - newest[used]).min()
+            _pull_forward(steps, sources)
 
 
 def _pull_forward(steps: Array, sources: list[Array]) -> None:

@@ -8,15 +8,16 @@ import numpy as np
 
 from ndtc.frontends.convention import Convention, Model, Unrolled, call_once, repeated
 from ndtc.frontends.rolling import roll
-from ndtc.frontends.scheduling import schedule
+from ndtc.frontends.scheduling import LooksAhead, schedule
 from ndtc.frontends.streams import MAX_EVENTS, MAX_WARM_UP, ChangesLater, Unsteady
 from ndtc.frontends.tensor import POSITION_BITS, Tensor, source_addresses
 from ndtc.frontends.timeline import Timeline
 from ndtc.graph import Graph
 from ndtc.graph.operations import Array
+from ndtc.graph.rates import held
 from ndtc.support.errors import NdtcError
 
-FIRST_STEPS, BLIND_STEPS = 21, 300
+FIRST_STEPS, BLIND_STEPS, MAX_DELAY = 21, 300, 500
 
 
 def stream(model: Model, convention: Convention, check: Callable[[Graph, int], Graph]) -> Graph:
@@ -30,7 +31,17 @@ def stream(model: Model, convention: Convention, check: Callable[[Graph, int], G
             if reach > length // 2 and not convention.is_fixed:
                 raise ChangesLater(f"it reaches back {reach:,} bins", reach)
             # A padded convolution's surplus outputs fall on the last step, so that is left out.
-            return check(roll(timeline, length - 1), length - 1)
+            graph = roll(timeline, length - 1)
+            if convention.stride > 1 or convention.delay:
+                graph = held(graph, convention.stride, int(timeline.steps[_outputs(timeline)][0]))
+            return check(graph, length - 1)
+        except LooksAhead as error:
+            if delay := _delay_needed(model, convention):
+                raise NdtcError(
+                    f"{error.event.site} looks {delay} bins into the future; give --delay {delay} to answer "
+                    "that much later, or make it causal"
+                ) from None
+            raise
         except Unsteady as error:
             foreseen = error.step if isinstance(error, ChangesLater) else 0
             hopeless = foreseen > MAX_WARM_UP or length >= max(limit, 4 * foreseen)
@@ -40,6 +51,21 @@ def stream(model: Model, convention: Convention, check: Callable[[Graph, int], G
                     "or give --window N to run the model on the last N bins at each step"
                 ) from error
         length = max(2 * length, 2 * foreseen + 20)
+
+
+def _outputs(timeline: Timeline) -> Array:
+    return np.flatnonzero([event.op == "output" for event in timeline.events])
+
+
+def _delay_needed(model: Model, convention: Convention) -> int | None:
+    """How far the outputs look ahead, if that does not grow with the sequence."""
+    if convention.is_fixed or not convention.time_axes:
+        return None
+    leads = []
+    for length in (3 * _first_length(model, convention), 8 * _first_length(model, convention)):
+        timeline = _traced(model, replace(convention, delay=0), length)
+        leads.append(int((timeline.newest_inputs - timeline.steps)[_outputs(timeline)].max()))
+    return leads[1] if leads[0] == leads[1] else None
 
 
 def obstacle(model: Model, convention: Convention) -> str | None:
@@ -55,6 +81,8 @@ def _first_length(model: Model, convention: Convention) -> int:
     """Short, but well past the bins that a convolution without padding gives no output for."""
     if convention.is_fixed:
         return convention.length
+    if convention.stride > 1 or convention.delay:
+        return FIRST_STEPS + 3 * (convention.first + convention.delay) + 8 * (convention.stride - 1)
     with suppress(NdtcError):
         answers = call_once(model, convention, repeated(model.calib, FIRST_STEPS))
         return FIRST_STEPS + (3 * max(FIRST_STEPS - len(answers), 0) if convention.time_axes else 0)
@@ -66,7 +94,7 @@ def _traced(model: Model, convention: Convention, length: int) -> Timeline:
     answers = convention.answers(unrolled.results)[:length]
     if not convention.time_axes:
         answers = _at_every_step(unrolled, answers[0], length)
-    for step, row in enumerate(answers, length - len(answers)):
+    for step, row in zip(convention.steps_of(len(answers), length), answers, strict=False):
         unrolled.timeline.output(Tensor(unrolled.timeline, row), step)
     return unrolled.timeline
 

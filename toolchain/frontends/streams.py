@@ -147,9 +147,7 @@ class Streams:
             event = self.timeline.events[number]
             sources = set(sources_of(event.operands).tolist()) if event.operands else ()
             known = {source: self._value(source, values) for source in sources}
-            values[number] = compute(
-                Space(Builder()), event, [_substituted(x, known) for x in event.operands]
-            )
+            values[number] = compute(Space(Builder()), event, [substituted(x, known) for x in event.operands])
         return values[number]
 
     def _in_order(self, event: Event) -> list[Array]:
@@ -164,7 +162,7 @@ class Streams:
         event, step = self.timeline.events[number], self.steps[number]
         operands = []
         for addresses, widest in zip(self._in_order(event), stream.event.operands, strict=True):
-            addresses = _substituted(addresses, self._constants)
+            addresses = substituted(addresses, self._constants)
             sources = np.maximum(addresses >> POSITION_BITS, -1)
             made = self.steps[sources]
             lags = np.where(self._held[sources] & (made < step), HELD + made, step - made)
@@ -204,7 +202,7 @@ def _extent(event: Event) -> int:
     return event.operands[0].size if event.operands else event.size
 
 
-def _substituted(addresses: Array, values: dict[int, Array]) -> Array:
+def substituted(addresses: Array, values: dict[int, Array]) -> Array:
     if not values:
         return addresses
     addresses, sources = addresses.copy(), addresses >> POSITION_BITS

@@ -27,7 +27,7 @@ from ndtc.support.errors import NdtcError
 # A model that runs on both of a pair takes any length. They are unlikely as a layer's size.
 LENGTHS = ((67, 79), (263, 275), (11, 13), (2, 3))
 LOOP_STEPS = (60, 600, 3000)  # the longer ones are for a model that is silent at first
-BATCH = 7
+BATCH, MAX_STRIDE = 7, 64
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,10 @@ def alike(a: Array, b: Array) -> bool:
 def varies(outputs: Array) -> bool:
     known = outputs[np.isfinite(outputs).all(axis=1)]
     return bool(known.size) and not alike(known, np.broadcast_to(known[0], known.shape))
+
+
+def _shapes(results: Results | None) -> dict[str, tuple[int, ...]]:
+    return {key: each.shape for key, each in (results or {}).items()}
 
 
 class Trials:
@@ -146,9 +150,33 @@ class Trials:
                 axes = {key: (axis, int(rate)) for key, (axis, rate) in growth.items() if rate % 1 == 0}
                 with suppress(ModelFails):
                     found = self._tried(Convention(layout, wiring, None, axes, short))
-                    yield replace(found, is_strided=len(axes) < len(growth))
+                    # A long stride may give both lengths the same number of answers.
+                    longer = None if growth else self.results(layout, wiring, self.rows(long + MAX_STRIDE))
+                    grows = bool(longer) and _shapes(longer) != _shapes(few)
+                    yield replace(found, is_strided=len(axes) < len(growth) or grows)
             if wirings:
                 return
+
+    def strided(self, convention: Convention) -> Convention | None:
+        """With the stride and the first answer, as the outputs show them while the sequence grows."""
+        length, changes = convention.length, []
+        before = _shapes(self.results(convention.layout, convention.wiring, self.rows(length)))
+        for bins in range(length + 1, length + 2 * MAX_STRIDE + 1):
+            after = _shapes(self.results(convention.layout, convention.wiring, self.rows(bins)))
+            if after != before:
+                grown = {key: np.subtract(after.get(key, 0), before[key]) for key in before}
+                changes.append((bins, after, {key: tuple(each) for key, each in grown.items() if each.any()}))
+            if len(changes) == 2:
+                (earlier, shapes, grown), (later, _, again) = changes
+                axes = {key: (int(np.argmax(each)), int(max(each))) for key, each in grown.items()}
+                counts = {shapes[key][axis] // entries for key, (axis, entries) in axes.items()}
+                first = earlier - 1 - (max(counts) - 1) * (later - earlier)
+                is_even = grown == again and all(np.count_nonzero(each) == 1 for each in grown.values())
+                if is_even and len(counts) == 1 and first >= 0:
+                    return replace(convention, time_axes=axes, stride=later - earlier, first=first)
+                break
+            before = after
+        return None
 
     def of_length(self, layout: Layout, length: int, reach: Reach = Reach.LIKELY) -> Iterator[Sequence]:
         """For a model that takes just so many bins."""

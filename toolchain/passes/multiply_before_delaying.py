@@ -6,6 +6,7 @@ Its results for later steps wait in a state. No window is then copied, and each 
 import numpy as np
 
 from ndtc.graph import Builder, Graph, Node, ops
+from ndtc.graph.rates import rates
 from ndtc.passes.find_delay_lines import origins, value_edges
 from ndtc.passes.patterns import as_tap
 
@@ -15,10 +16,11 @@ CARRYING, FETCHING = 8, 2
 
 def multiply_before_delaying(graph: Graph) -> Graph:
     edges, starts = value_edges(graph)
+    turns = rates(graph)
     b, rewritten = Builder(), dict[Node, Node]()
 
     def rule(node: Node, original: Node) -> Node:
-        if node.op is ops.LINEAR:
+        if node.op is ops.LINEAR and not turns.rests(original):
             node = from_newest(node, original.inputs[0]) or node
         rewritten[original] = node
         return node

@@ -10,6 +10,7 @@ from ndtc.graph import Graph, Interpreter, Node, ops
 from ndtc.graph.interpreter import Values
 from ndtc.graph.ir import ordered
 from ndtc.graph.operations import conv_patches
+from ndtc.graph.rates import rates
 from ndtc.support.json_object import JsonObject
 
 
@@ -70,6 +71,7 @@ class OperationCounter:
         self._scheduled = {
             node for node in graph.nodes if node.op is ops.SELECT and node.inputs[0] not in driven
         }
+        self._rates = rates(graph)
         self._count_parameters()
 
     def _count_parameters(self) -> None:
@@ -104,7 +106,10 @@ class OperationCounter:
         graph, steps = self.graph, len(values[self.graph.input])
         kept = {graph.output, *graph.updates.values()}
         run = {node: np.full(steps, node in kept or not graph.users[node]) for node in graph.nodes}
+        phases = np.arange(self.steps - steps, self.steps) % self._rates.period
         for node in reversed(graph.nodes):
+            if self._rates.rests(node):
+                run[node] &= np.isin(phases, self._rates.phases(self._rates.of(node)))
             taken: list[Any] = [True] * len(node.inputs)
             if node in self._scheduled:
                 condition = values[node.inputs[0]]

@@ -76,7 +76,7 @@ def _root(x: Value) -> Value:
 
 def _log_sum_exp(x: Value, axes: tuple[int, ...], keepdims: bool) -> Value:
     if not isinstance(x, Tensor):
-        return np.logaddexp.reduce(x, axes, keepdims=keepdims)
+        return np.logaddexp.reduce(x, axis=axes, keepdims=keepdims)
     total = apply("exp", x - x.max(axes, keepdims=True)).sum(axes, keepdims=keepdims)
     return apply("log", total) + x.max(axes, keepdims=keepdims)
 
@@ -84,7 +84,7 @@ def _log_sum_exp(x: Value, axes: tuple[int, ...], keepdims: bool) -> Value:
 def _product(x: Value, axes: tuple[int, ...], keepdims: bool) -> Array:
     if isinstance(x, Tensor):
         raise Unsupported("only shapes can be multiplied out")
-    return x.prod(axes, keepdims=keepdims)
+    return np.multiply.reduce(x, axis=axes, keepdims=keepdims)
 
 
 def _cumulative_sum(call: Call) -> Tensor:

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
+import torch
 
-from ndtc.frontends.convention import Convention, repeated
+from ndtc.frontends.convention import Convention, Wiring, repeated
 from ndtc.frontends.pytorch import counters, surroundings
 from ndtc.frontends.pytorch.contents import Snapshot
 from ndtc.frontends.pytorch.counters import Ledger, Probe
+from ndtc.frontends.pytorch.stepper import Stepper
 from ndtc.frontends.pytorch.tracer import Tracer
 from ndtc.frontends.rolling import Roller
 from ndtc.frontends.streams import MAX_EVENTS, MAX_WARM_UP, ChangesLater, Streams, Unsteady
@@ -19,16 +21,23 @@ from ndtc.graph import Graph
 from ndtc.support.errors import NdtcError
 from ndtc.support.progress import progress
 
-if TYPE_CHECKING:
-    from ndtc.frontends.pytorch.model import TorchModel
-
 FIRST_STEPS = 12
 PATIENCE = 100  # steps, before Python counters are suspected of feeding arithmetic
 BLIND_STEPS = 600  # traced with no sign of when the steps will repeat
 MAX_OPERAND_VALUES = 80_000_000
 
 
-def trace_calls(model: TorchModel, convention: Convention, check: Callable[[Graph, int], Graph]) -> Graph:
+class Steppable(Protocol):
+    module: torch.nn.Module
+    calib: np.ndarray
+    reset_state: Snapshot
+
+    def stepper(self, wiring: Wiring) -> Stepper: ...
+
+    def tensor(self, x: np.ndarray) -> torch.Tensor: ...
+
+
+def trace_calls(model: Steppable, convention: Convention, check: Callable[[Graph, int], Graph]) -> Graph:
     model.reset_state.restore()
     outside = surroundings.outside_state(model.module)
     try:
@@ -72,7 +81,7 @@ def _settle(trace: _Trace, check: Callable[[Graph, int], Graph], may_promote: bo
 class _Trace:
     """Consecutive calls on a timeline, which can be made longer."""
 
-    def __init__(self, model: TorchModel, convention: Convention, promoted: set[str]) -> None:
+    def __init__(self, model: Steppable, convention: Convention, promoted: set[str]) -> None:
         self.model, self.convention = model, convention
         self.stepper = model.stepper(convention.wiring)
         counters.as_tensors(self.stepper, promoted)
