@@ -1,6 +1,6 @@
 """The layers that frameworks share, spelled out in the graph's operations."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from ndtc.frontends.tensor import Axes, Operand, Tensor, Unsupported, apply, linear, stack
 from ndtc.graph.operations import Array
 
+Curve = Callable[[Tensor], Tensor]
 Pairs = Sequence[Sequence[int]]
 LOWEST = float(np.finfo(np.float32).min)
 
@@ -228,23 +229,31 @@ def adaptive_pool(kind: str, x: Tensor, sizes: Sequence[int]) -> Tensor:
 
 
 def gru_cell(
-    driven: Tensor, h: Tensor, weight: Array, bias: Array, linear_before_reset: bool = True
+    driven: Tensor,
+    h: Tensor,
+    weight: Array,
+    bias: Array,
+    linear_before_reset: bool = True,
+    gate: Curve = sigmoid,
+    squash: Curve = tanh,
 ) -> Tensor:
     """`driven` is the input's linear layer; `weight` and `bias` are the recurrent one. Gates: z, r, n."""
     x_z, x_r, x_n = driven.split(3)
     gates = 2 * h.shape[-1]
     if linear_before_reset:
         h_z, h_r, h_n = linear(h, weight, bias).split(3)
-        recalled = sigmoid(x_r + h_r) * h_n
+        recalled = gate(x_r + h_r) * h_n
     else:
         h_z, h_r = linear(h, weight[:gates], bias[:gates]).split(2)
-        recalled = linear(sigmoid(x_r + h_r) * h, weight[gates:], bias[gates:])
-    new = tanh(x_n + recalled)
-    return (h - new) * sigmoid(x_z + h_z) + new
+        recalled = linear(gate(x_r + h_r) * h, weight[gates:], bias[gates:])
+    new = squash(x_n + recalled)
+    return (h - new) * gate(x_z + h_z) + new
 
 
-def lstm_cell(gates: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+def lstm_cell(
+    gates: Tensor, c: Tensor, gate: Curve = sigmoid, squash: Curve = tanh, shown: Curve = tanh
+) -> tuple[Tensor, Tensor]:
     """The new h and c, from the sum of both linear layers. Gates: i, o, f, g."""
     entry, out, forget, new = gates.split(4)
-    c = sigmoid(forget) * c + sigmoid(entry) * tanh(new)
-    return sigmoid(out) * tanh(c), c
+    c = gate(forget) * c + gate(entry) * squash(new)
+    return gate(out) * shown(c), c

@@ -27,7 +27,7 @@ def stream(model: Model, convention: Convention, check: Callable[[Graph, int], G
     while True:
         timeline = _traced(model, convention, length)
         try:
-            reach = timeline.longest_time_axis - length
+            reach = max(timeline.padded_lengths) - length
             if reach > length // 2 and not convention.is_fixed:
                 raise ChangesLater(f"it reaches back {reach:,} bins", reach)
             # A padded convolution's surplus outputs fall on the last step, so that is left out.
@@ -47,7 +47,8 @@ def stream(model: Model, convention: Convention, check: Callable[[Graph, int], G
             hopeless = foreseen > MAX_WARM_UP or length >= max(limit, 4 * foreseen)
             if convention.is_fixed or hopeless or len(timeline.events) > MAX_EVENTS // 2:
                 raise NdtcError(
-                    f"cannot export faithfully: {error}. To stream, every step must compute the same; "
+                    f"cannot export faithfully: {error}. To stream, every step must compute the same, which "
+                    "a parallel scan does not: export its recurrent form; "
                     "or give --window N to run the model on the last N bins at each step"
                 ) from error
         length = max(2 * length, 2 * foreseen + 20)

@@ -1,7 +1,7 @@
 """A record of a model's arithmetic over many steps, which `rolling.py` turns into one step."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -52,7 +52,7 @@ class Timeline(Space):
         self.site = Site()
         self.now: int | None = None
         self.size = 0  # of all operands
-        self.longest_time_axis = 0  # with its padding, which shows how far back a model reaches
+        self.padded_lengths = {0}  # of time axes, which show how far back a model reaches
         # For each event, and last for constants: its newest input, step, whether it evolves, and mixes.
         self._facts = np.full((64, 4), NEVER)
         self._settings: dict[Hashable, dict[str, Any]] = {}
@@ -157,9 +157,13 @@ class Timeline(Space):
         widths = [(0, 0)] * 3
         widths[axis] = (padding[side], padding[side + 2])
         padded = np.pad(image, widths, constant_values=constant_addresses(0))
-        self.longest_time_axis = max(self.longest_time_axis, padded.shape[axis] - padding[side + 2])
+        self.padded_lengths.add(padded.shape[axis] - padding[side + 2])
         taps = np.arange(weight.shape[axis + 1]) * dilation[side]
         starts = range(0, padded.shape[axis] - taps[-1], stride[side])
+        is_plain = stride == dilation == [1, 1] and not (padding[1 - side] or padding[3 - side])
+        if is_plain and (sums := self._leaky_sums(np.moveaxis(padded, axis, 0), weight, axis)):
+            offset = 0 if bias is None else bias[:, None]
+            return np.stack([(each + offset).addresses for each in sums], axis)
         stride[side], dilation[side], padding[side], padding[side + 2] = 1, 1, 0, 0
         slabs = np.stack([padded.take(start + taps, axis) for start in starts])
         if slabs.shape[1:] == weight.shape[1:] and not any(padding):
@@ -173,6 +177,26 @@ class Timeline(Space):
         ]
         return np.concatenate([self.record(event).reshape(shape) for event in events], axis)
 
+    def _leaky_sums(self, bins: Array, weight: Array, axis: int) -> list[Tensor]:
+        """A decaying kernel that is as long as the sequence is a recurrence in its parallel form."""
+        length, channels = weight.shape[axis + 1], bins.shape[1]
+        is_whole = len(bins) == 2 * length - 1 > 8 and (bins[: length - 1] == constant_addresses(0)).all()
+        if not is_whole or len(weight) != channels or weight.size != channels * length:
+            return []
+        taps = weight.reshape(channels, length)[:, ::-1].astype(float)
+        gain, decay = taps[:, :1], taps[:, 1:2] / np.where(taps[:, :1], taps[:, :1], 1)
+        if abs(decay).max() > 1 or not np.allclose(gain * decay ** np.arange(length), taps, 1e-4, 1e-30):
+            return []
+        self.padded_lengths.discard(len(bins))
+        site, total, sums = self.site, self.constant(np.zeros(bins.shape[1:])), []
+        for x in bins[length - 1 :]:
+            self.site = replace(site, key=(site.key, "new"))
+            new = Tensor(self, x) * gain
+            self.site = site
+            sums.append(total := total * decay + new)
+        self.site = replace(site, key=(site.key, "bias"))
+        return sums
+
     def time_axis(self, operands: Sequence[Array] | Array) -> int | None:
         """The axis along which these operands of one shape span the most steps, in a whole sequence."""
         if self.now is not None:
@@ -185,7 +209,7 @@ class Timeline(Space):
 
     def note_padding(self, padded: Array) -> None:
         if padded.size and (axis := self.time_axis([padded])) is not None:
-            self.longest_time_axis = max(self.longest_time_axis, padded.shape[axis])
+            self.padded_lengths.add(padded.shape[axis])
 
     def _parts(self, operands: Sequence[Array] | Array) -> list[tuple[Any, ...]]:
         axis = self.time_axis(operands)

@@ -227,7 +227,7 @@ class Trials:
             if not any(event.op == "unsupported" for event in timeline.events):
                 return (
                     timeline.mixes_steps(convention.answers(results).astype(int))
-                    or timeline.longest_time_axis > length
+                    or max(timeline.padded_lengths) > length
                 )
         return False
 

@@ -1,7 +1,7 @@
 """Runs an ONNX graph on symbolic tensors, which leaves its arithmetic behind as graph nodes."""
 
 import re
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from onnx import numpy_helper
 from ndtc.frontends.onnx.arithmetic import ACTIVATIONS, ARITHMETIC
 from ndtc.frontends.onnx.call import Call, Value
 from ndtc.frontends.onnx.classical import CLASSICAL, DOMAIN
+from ndtc.frontends.onnx.control import CONTROL
 from ndtc.frontends.onnx.file import own_fact
 from ndtc.frontends.onnx.layout import LAYOUT
 from ndtc.frontends.onnx.products import PRODUCTS
@@ -21,6 +22,7 @@ from ndtc.graph import Builder
 OPERATORS = {**LAYOUT, **ARITHMETIC, **ACTIVATIONS, **PRODUCTS}
 TRUTHS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "Not", "And", "Or", "Xor", "IsNaN")
 MAX_TOTAL_VALUES = 1 << 25
+BODY_VALUES = 32  # counted for each node in each turn of a loop, so that nested loops end
 # What NumPy and onnx raise where a node's inputs or attributes do not fit together.
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
@@ -109,24 +111,36 @@ class Evaluation:
             except MALFORMED as error:
                 problem = " ".join(str(error).split())
                 raise Unsupported(f"{describe(node)} does not fit its inputs ({problem})") from error
-            for name, result in zip(node.output, results, strict=False):
+            # A loop also gives what it carried at every turn, which has no name in the file.
+            unnamed = (
+                f"{node.output[0]} {place}" for place in range(len(results)) if node.op_type in CONTROL
+            )
+            for name, result in zip([*node.output, *unnamed], results, strict=False):
                 if name:
                     self.values[name] = np.asarray(result) if np.isscalar(result) else result
                     self.total += getattr(result, "size", 0)
-            if self.total > MAX_TOTAL_VALUES:
-                raise Unsupported(f"its tensors hold more than the limit of {MAX_TOTAL_VALUES:,} values")
+            self._check_total()
+
+    def _run_inner(self, graph: onnx.GraphProto, arguments: Sequence[Any]) -> list[Any]:
+        self.total += BODY_VALUES * (len(graph.node) + 1)
+        self._check_total()
+        self.values.update(zip((port.name for port in graph.input), arguments, strict=True))
+        self._makers |= {name: node.op_type for node in graph.node for name in node.output}
+        self._run(graph)
+        return self._read([port.name for port in graph.output], "it")
+
+    def _check_total(self) -> None:
+        if self.total > MAX_TOTAL_VALUES:
+            raise Unsupported(f"its tensors hold more than the limit of {MAX_TOTAL_VALUES:,} values")
 
     def _results(self, node: onnx.NodeProto) -> list[Any]:
         on_truths = bool(node.input) and node.input[0] in self._truths
         inputs = self._read(node.input, "it")
         constant = not any(isinstance(value, Tensor | list) for value in inputs)
         call = Call(node, inputs, Space(Builder()) if constant else self.space, self._opset, on_truths)
-        if node.op_type == "If" and not isinstance(call.inputs[0], Tensor):
-            branch = call.get("then_branch" if call.inputs[0].item() else "else_branch")
-            self._run(branch)
-            return self._read([port.name for port in branch.output], "it")
-        if node.op_type in ("If", "Loop", "Scan"):
-            raise Unsupported("control flow cannot be compiled; choose with Where, and unroll loops")
+        if node.op_type in CONTROL:
+            call.space = self.space
+            return CONTROL[node.op_type](call, self._run_inner)
         operators = {"": OPERATORS, "ai.onnx": OPERATORS, DOMAIN: CLASSICAL}.get(node.domain, {})
         if node.op_type not in operators:
             raise Unsupported("the operator is not supported; docs/onnx.md lists those that are")

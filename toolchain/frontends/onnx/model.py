@@ -20,7 +20,7 @@ from ndtc.frontends.convention import (
     Wiring,
 )
 from ndtc.frontends.onnx.call import check_shape
-from ndtc.frontends.onnx.evaluation import Evaluation
+from ndtc.frontends.onnx.evaluation import Evaluation, subgraphs
 from ndtc.frontends.onnx.flow import final_states, flow, same_stem
 from ndtc.frontends.onnx.ports import find_ports, forget_shapes
 from ndtc.frontends.onnx.products import RECURRENT
@@ -66,11 +66,8 @@ class OnnxModel:
                     [size or (length if at == axis else 1) for at, size in enumerate(self.ports.shape)]
                 )
                 try:
-                    run = Evaluation(
-                        self.model,
-                        Space(Builder()),
-                        {self.ports.name: np.zeros(shape, np.float32), **self.ports.initial(is_single=False)},
-                    )
+                    # A loop that the input steers might never end in onnxruntime.
+                    run = self._evaluated(shape, is_traced=any(map(subgraphs, self.model.graph.node)))
                 except Unsupported as error:
                     errors.append(error)
                     continue
@@ -83,6 +80,15 @@ class OnnxModel:
                     continue
                 return
         raise errors[0]
+
+    def _evaluated(self, shape: tuple[int, ...], *, is_traced: bool) -> Evaluation:
+        space = Space(Builder())
+        x = (
+            space.wrap(space.builder.input(math.prod(shape)), shape)
+            if is_traced
+            else np.zeros(shape, np.float32)
+        )
+        return Evaluation(self.model, space, {self.ports.name: x, **self.ports.initial(is_single=False)})
 
     def _for_shape(self, shape: tuple[int, ...]) -> int:
         """The key of the file to run: one whose Reshape nodes leave open a length that is not as declared."""
@@ -201,11 +207,7 @@ class OnnxModel:
         return list(dict.fromkeys([usual, *((key,) for key in self.outputs if every)]))
 
     def failure(self, errors: list[NdtcError]) -> NdtcError:
-        space = Space(Builder())
-        x = space.wrap(space.builder.input(math.prod(self._shape)), self._shape)
-        Evaluation(
-            self.model, space, {self.ports.name: x, **self.ports.initial(is_single=False)}
-        )  # it may say more
+        self._evaluated(self._shape, is_traced=True)  # it may say more
         return min(
             errors,
             key=lambda error: "onnxruntime" in str(error),

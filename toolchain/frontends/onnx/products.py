@@ -4,14 +4,16 @@ import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
+import onnx
 
 from ndtc.frontends import layers
+from ndtc.frontends.onnx.arithmetic import ACTIVATIONS
 from ndtc.frontends.onnx.call import MAX_VALUES, Call, Operator, Value, check_repeats, check_shape
 from ndtc.frontends.tensor import Tensor, Unsupported, apply, linear, matmul, stack
 
 RECURRENT = ("RNN", "GRU", "LSTM")
-USUAL_ACTIVATIONS = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
-RNN_ACTIVATIONS = {"tanh": layers.tanh, "relu": layers.relu, "sigmoid": layers.sigmoid}
+USUAL_ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
+TAKE_ALPHA = ("LeakyRelu", "ThresholdedRelu", "HardSigmoid", "Elu")
 
 
 def _product(call: Call, a: Value, b: Value) -> Value:
@@ -140,13 +142,29 @@ def _recurrent(call: Call) -> list[Tensor]:
     return [every.transpose((2, 0, 1, 3)) if batch_first else every, *(time_first(s[None]) for s in states)]
 
 
+def _curves(call: Call) -> list[layers.Curve]:
+    """A recurrent layer's activations. Each takes the next alpha and beta, if it has any."""
+    usual = USUAL_ACTIVATIONS[call.node.op_type]
+    names = [name.decode() for name in call.get("activations", [])][: len(usual)] or usual
+    alphas, betas = (iter(call.get(f"activation_{each}", [])) for each in ("alpha", "beta"))
+
+    def curve(name: str) -> layers.Curve:
+        known = next((each for each in ACTIVATIONS if each.lower() == name.lower()), None)
+        if known is None or len(names) < len(usual):
+            raise Unsupported(f"the activations {names} are not supported")
+        alpha = next(alphas, None) if known in TAKE_ALPHA else None
+        beta = next(betas, None) if known == "HardSigmoid" else None
+        node = onnx.helper.make_node(known, [], [], alpha=alpha, beta=beta)
+        return lambda x: ACTIVATIONS[known](Call(node, [x], call.space, call.opset, on_truths=False))
+
+    return list(map(curve, names))
+
+
 def _cell(call: Call) -> Callable[..., Sequence[Tensor]]:
     kind = call.node.op_type
     if call.get("direction", "forward") != "forward":
         raise Unsupported(f"a {call.get('direction')} layer needs the future, so it cannot stream")
-    names = [name.decode().lower() for name in call.get("activations", [])] or USUAL_ACTIVATIONS[kind]
-    if names != USUAL_ACTIVATIONS[kind] and not (kind == "RNN" and names[0] in RNN_ACTIVATIONS):
-        raise Unsupported(f"the activations {names} are not supported")
+    curves = _curves(call)
     if call.get("clip") is not None or call.get("input_forget") or np.any(call.constant(7, "", 0)):
         raise Unsupported("clip, input_forget and peepholes are not supported")
     after_reset = bool(call.get("linear_before_reset"))
@@ -165,9 +183,9 @@ def _cell(call: Call) -> Callable[..., Sequence[Tensor]]:
     def cell(x: Tensor, h: Tensor, *c: Tensor) -> Sequence[Tensor]:
         driven = linear(x, weight, bias)
         if kind == "GRU":
-            return [layers.gru_cell(driven, h, recurrent, recurrent_bias, after_reset)]
+            return [layers.gru_cell(driven, h, recurrent, recurrent_bias, after_reset, *curves)]
         gates = driven + linear(h, recurrent, recurrent_bias)
-        return layers.lstm_cell(gates, *c) if c else [RNN_ACTIVATIONS[names[0]](gates)]
+        return layers.lstm_cell(gates, c[0], *curves) if c else [curves[0](gates)]
 
     return cell
 

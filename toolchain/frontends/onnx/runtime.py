@@ -5,6 +5,8 @@ from contextlib import contextmanager
 
 import onnx
 import onnxruntime
+from onnx import version_converter
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 from ndtc.frontends.convention import ModelFails
 from ndtc.graph.operations import Array
@@ -21,7 +23,10 @@ class Runtime:
         self._types = {port.name: port.type.tensor_type.elem_type for port in model.graph.input}
         with _reporting():
             self._session = onnxruntime.InferenceSession(
-                model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
+                _in_known_opset(model).SerializeToString(),
+                options,
+                ["CPUExecutionProvider"],
+                enable_fallback=False,
             )
 
     def run(self, inputs: Mapping[str, Array]) -> list[Array]:
@@ -30,6 +35,15 @@ class Runtime:
             return self._session.run(
                 None, {name: x.astype(dtype(self._types[name])) for name, x in inputs.items()}
             )
+
+
+def _in_known_opset(model: onnx.ModelProto) -> onnx.ModelProto:
+    """onnx writes its newest opset by default, which onnxruntime takes up only later."""
+    known = max(schema.since_version for schema in get_all_operator_schema() if not schema.domain)
+    if any(each.version > known for each in model.opset_import if not each.domain):
+        model = version_converter.convert_version(model, known)
+    model.ir_version = min(model.ir_version, onnx.helper.find_min_ir_version_for(model.opset_import, True))
+    return model
 
 
 @contextmanager

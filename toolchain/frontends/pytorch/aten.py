@@ -31,6 +31,21 @@ MOVES: dict[str, tuple[str, ...]] = {
     "constant_pad_nd": ("self", "value"),
 }
 PRODUCTS = frozenset(["mm", "mv", "bmm", "dot", "addmm", "addmv", "baddbmm", "_sparse_addmm"])
+RECURRENT_FORM = "; if this is a recurrence in its parallel form, export the recurrent form, a bin a call"
+THROUGH_ONNX = "; for torch.ao's fake quantization, write the model as ONNX and export that file"
+HINTS = {
+    **dict.fromkeys(
+        ["_fft_r2c", "_fft_c2c", "_fft_c2r", "cumprod", "logcumsumexp", "_logcumsumexp"], RECURRENT_FORM
+    ),
+    **dict.fromkeys(
+        [
+            "fake_quantize_per_channel_affine_cachemask",
+            "_fake_quantize_per_tensor_affine_cachemask_tensor_qparams",
+            "_fused_moving_avg_obs_fq_helper",
+        ],
+        THROUGH_ONNX,
+    ),
+}
 # Operators that use only the shape of their argument.
 FACTORIES = {
     form.format(name) for form in ("{}_like", "new_{}") for name in ("zeros", "ones", "full", "empty")

@@ -9,9 +9,16 @@ from ndtc.frontends.tensor import constant_addresses
 from ndtc.graph.operations import Array
 
 
+def as_reals(tensor: torch.Tensor) -> torch.Tensor:
+    """Complex numbers as they are stored: with one more axis, for their two parts."""
+    if not tensor.is_complex():
+        return tensor
+    return torch.view_as_real(tensor.conj() if tensor.is_conj() else tensor)
+
+
 def concrete(tensor: torch.Tensor) -> Array:
     """A tensor's present values, as constants."""
-    return constant_addresses(tensor.detach().to_dense().float().numpy())
+    return constant_addresses(as_reals(tensor.detach().to_dense()).float().resolve_neg().numpy())
 
 
 class Memory:
@@ -28,6 +35,7 @@ class Memory:
         self._view(tensor)[...] = addresses
 
     def _view(self, tensor: torch.Tensor) -> Array:
+        tensor = as_reals(tensor)
         storage = tensor.untyped_storage()
         flat = self._storages.get(storage, np.zeros(0, np.int64))
         length = storage.nbytes() // tensor.element_size()

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+from torch.ao.quantization import FakeQuantizeBase
 
 from ndtc.frontends.convention import (
     Convention,
@@ -23,6 +24,7 @@ from ndtc.frontends.convention import (
     Wiring,
 )
 from ndtc.frontends.pytorch import surroundings
+from ndtc.frontends.pytorch.aten import THROUGH_ONNX
 from ndtc.frontends.pytorch.contents import Snapshot, slots, tensors_in
 from ndtc.frontends.pytorch.flow import Flow
 from ndtc.frontends.pytorch.instance import layers
@@ -50,6 +52,9 @@ class TorchModel:
         self.method = _step_method(module, options.step)
         self.name = "model" if self.method == "forward" else f"model.{self.method}"
         self.layers = layers(module)
+        for name, layer in self.layers.items():
+            if isinstance(layer, FakeQuantizeBase) and layer.observer_enabled:
+                raise NdtcError(f"layer '{name}' still moves its scale, until disable_observer{THROUGH_ONNX}")
         self.weights = list(nn.Module.parameters(module))
         held = [each for each in (*self.weights, *nn.Module.buffers(module)) if each.is_floating_point()]
         self.dtype = min(held, key=lambda each: each.ndim < 2).dtype if held else torch.float32

@@ -16,10 +16,11 @@ from torch import nn
 
 from ndtc.frontends import layers
 from ndtc.frontends.pytorch.activations import Activations
-from ndtc.frontends.pytorch.aten import FACTORIES, LOWERINGS, MOVES, PRODUCTS, truth
+from ndtc.frontends.pytorch.aten import FACTORIES, HINTS, LOWERINGS, MOVES, PRODUCTS, truth
+from ndtc.frontends.pytorch.complex_numbers import COMPLEX_FORMS, has_complex_form, is_complex
 from ndtc.frontends.pytorch.contents import tensors_in
 from ndtc.frontends.pytorch.instance import is_library_file, run_model
-from ndtc.frontends.pytorch.memory import Memory, concrete
+from ndtc.frontends.pytorch.memory import Memory, as_reals, concrete
 from ndtc.frontends.pytorch.modes import Functions, Operators, is_mask
 from ndtc.frontends.tensor import Tensor, Unsupported, constant_addresses
 from ndtc.frontends.timeline import Event, Site, Timeline, sources_of
@@ -172,6 +173,13 @@ class Tracer:
         if self._only_adjusts_a_weight(func, name, tensors_in([args, kwargs])):
             return None
         depends = self._depends([args, kwargs])
+        if is_complex(name, args, kwargs):
+            if has_complex_form(name, args, kwargs) and any(map(self.memory.holds, tensors_in(args))):
+                return COMPLEX_FORMS[name](self._lower_reals, name, *args)
+            if depends:
+                raise Unsupported(f"{name} of complex numbers is not supported{HINTS.get(name, '')}")
+            self._leave([args, kwargs])
+            return None
         if name in MOVES and not (name == "index_put" and self._assigns_by_computed_mask(args)):
             named = dict(zip((each.name for each in func._schema.arguments), args, strict=False)) | kwargs
             indices = [value for key, value in named.items() if key not in MOVES[name]]
@@ -184,14 +192,19 @@ class Tracer:
         bitwise = name.startswith("bitwise") and args[0].dtype != torch.bool
         if name not in LOWERINGS or bitwise or (name in COUNTING and not depends):
             if depends:
-                raise Unsupported(
-                    f"the operation {name} is not supported; docs/pytorch.md lists those that are"
-                )
+                hint = HINTS.get(name, "; docs/pytorch.md lists those that are")
+                raise Unsupported(f"the operation {name} is not supported{hint}")
             self._leave([args, kwargs])
             return None
         weights = self._weight_places(name, args)
         operands = [self._lift(value, place in weights) for place, value in enumerate(args)]
         return LOWERINGS[name](*operands, **{key: self._lift(value, False) for key, value in kwargs.items()})
+
+    def _lower_reals(self, name: str, *args: Any) -> Any:
+        if name == "read":
+            return self._lift(args[0], False)
+        operator = getattr(torch.ops.aten, name)
+        return self._lower(getattr(operator, "default", None) or operator.Tensor, name, args, {})
 
     def _parameter(self, tensor: torch.Tensor) -> str | None:
         return self._weights.get(tensor.untyped_storage()) if tensor.layout == torch.strided else None
@@ -278,12 +291,12 @@ class Tracer:
         if not self._depends(given) and not any(each is result for each in given):
             self._leave(given)
             return concrete(result)
-        if result.layout != torch.strided or result.is_quantized or result.is_complex():
+        if result.layout != torch.strided or result.is_quantized:
             self._refuse(reason)
         operands = [self.memory.read(tensor) for tensor in given if self.memory.holds(tensor)]
-        return self.timeline.record(
-            Event("unsupported", operands, result.numel(), self.timeline.site, {"reason": reason})
-        )
+        shape = as_reals(result).shape
+        event = Event("unsupported", operands, shape.numel(), self.timeline.site, {"reason": reason})
+        return self.timeline.record(event).reshape(shape)
 
     def _converted(self, name: str, value: Tensor, result: torch.Tensor, given: list[torch.Tensor]) -> Tensor:
         casts = name in ("_to_copy", "copy")
@@ -302,7 +315,7 @@ def _obstacle(name: str, value: Any, lowered: bool, result: torch.Tensor, given:
     if not lowered:
         return f"only the first result of {name} is supported"
     may_wrap = result.dtype in NARROW_INTEGERS and name not in MOVES and not all(map(is_mask, given))
-    if may_wrap or result.dtype in (torch.float16, torch.bfloat16) or result.is_complex():
+    if may_wrap or result.dtype in (torch.float16, torch.bfloat16):
         return f"it computes in {result.dtype}; use float32"
     return ""
 
