@@ -284,7 +284,7 @@ def test_a_fixed_argument():
     )
 
 
-def test_strided_patches_after_a_days_layer_are_refused_in_a_line():
+def test_strided_patches_after_a_days_layer_need_only_the_day():
     def forward(self, x, day):
         patches = (x @ self.days[day]).unfold(1, 14, 4).flatten(2)
         return self.out(self.patched(patches)[0])
@@ -293,8 +293,8 @@ def test_strided_patches_after_a_days_layer_are_refused_in_a_line():
     module.days, module.patched = nn.Parameter(torch.randn(3, 6, 6)), nn.GRU(84, 5, batch_first=True)
     with pytest.raises(NdtcError, match="--arg day=VALUE"):
         exported(module)
-    with pytest.raises(NdtcError, match="stride over time"):
-        exported(module, arguments={"day": 1})
+    outputs = exported(module, arguments={"day": 1}).run(ROWS, target="float")
+    np.testing.assert_allclose(outputs[13::4], module(ROWS[None], 1)[0].detach(), atol=1e-5)
 
 
 def test_the_users_own_object_is_checked_and_not_a_copy():
