@@ -1,7 +1,7 @@
 /* Lists of events, for the kernels that use a Cortex-M's DSP instructions.
  *
  * The loop that computes a product's input lists its values that are not zero, in one of two forms:
- * - a count, and then for each event a word with its value above bit 16 and 8 times its index below;
+ * - a count, and then for each event a word with its value above bit 16 and its index below;
  * - for each event the address of its column of weights and its value, ended by a value of zero.
  * Without those instructions the "list" is simply every value, which the plain kernels take.
  */
@@ -20,7 +20,7 @@
 #define NDTC_LIST_START(list)         \
     int32_t *list##_end = (list) + 1; \
     NDTC_BARRIER(list)
-#define NDTC_LIST(list, index, value) list##_end = ndtc_append_event(list##_end, 8 * (index), value)
+#define NDTC_LIST(list, index, value) list##_end = ndtc_append_event(list##_end, index, value)
 #define NDTC_LIST_END(list) \
     NDTC_BARRIER(list);     \
     (list)[0] = list##_end - (list) - 1
@@ -37,18 +37,18 @@
     list##_end[0] = (int32_t)(uintptr_t)list##_columns; \
     list##_end[1] = 0
 
-NDTC_INLINE int32_t *ndtc_append_event(int32_t *end, int32_t position, int32_t value)
+NDTC_INLINE int32_t *ndtc_append_event(int32_t *end, int32_t index, int32_t value)
 {
     int32_t event;
     __asm__ __volatile__("cbz %2, 1f\n add %1, %3, %2, lsl #16\n str %1, [%0], #4\n1:"
                          : "+&r"(end), "=r"(event)
-                         : "l"(value), "r"(position));
+                         : "l"(value), "r"(index));
     return end;
 }
 
 NDTC_INLINE int32_t *ndtc_append_column(int32_t *end, const uint32_t *column, int32_t value)
 {
-    __asm__ __volatile__("cbz %1, 1f\n str %2, [%0], #4\n str %1, [%0], #4\n1:"
+    __asm__ __volatile__("cbz %1, 1f\n str %1, [%0, #4]\n str %2, [%0], #8\n1:"
                          : "+&r"(end)
                          : "l"(value), "r"(column));
     return end;

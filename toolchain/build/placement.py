@@ -74,8 +74,7 @@ def place(used: Sequence[Section], heat: Mapping[str, float], board: Board, vari
         return chosen
 
     code = [section for section in used if section.is_code]
-    runnable = {name: memory for name, memory in memories.items() if memory.fetch != "never"}
-    runs_from = quickest({name: _code_cost(name, memory) for name, memory in runnable.items()}, "code", code)
+    runs_from = quickest(_code_costs(board), "code", code)
 
     costs = {name: _data_cost(memory, name == runs_from) for name, memory in memories.items()}
     tables = [section for section in used if not section.is_code and not section.is_writable]
@@ -86,6 +85,17 @@ def place(used: Sequence[Section], heat: Mapping[str, float], board: Board, vari
     held = {name: [table for table in tables if homes[table] == name] for name in memories}
     weights = [block("weights", name, contents) for name, contents in held.items() if contents]
     return [*weights, block("code", runs_from, code)]
+
+
+def code_memory(board: Board) -> Memory:
+    """Where a step's code runs from, if it fits there."""
+    costs = _code_costs(board)
+    return {"flash": board.flash, **board.rams}[min(costs, key=costs.__getitem__)]
+
+
+def _code_costs(board: Board) -> dict[str, float]:
+    memories = {"flash": board.flash, **board.rams}
+    return {name: _code_cost(name, memory) for name, memory in memories.items() if memory.fetch != "never"}
 
 
 def _code_cost(name: str, memory: Memory) -> float:

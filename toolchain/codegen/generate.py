@@ -8,6 +8,7 @@ from itertools import chain, repeat
 import numpy as np
 
 from ndtc.codegen import loops
+from ndtc.codegen.code_memory import QUICK, CodeMemory
 from ndtc.codegen.function import Function
 from ndtc.codegen.kernels.routines import Routines
 from ndtc.codegen.labels import Labels
@@ -71,18 +72,22 @@ def _heat(product: Node, method: Method) -> float:
 
 
 def generate(
-    graph: Graph, core: Processor | str, name: str = "decoder", loaded_above: float = math.inf
+    graph: Graph,
+    core: Processor | str,
+    name: str = "decoder",
+    loaded_above: float = math.inf,
+    code: CodeMemory = QUICK,
 ) -> Library:
-    """C for a quantized graph. It runs anywhere with the same bits; `core` decides what it is tuned for."""
+    """C for a quantized graph. It runs anywhere with the same bits; `core` and `code` decide its tuning."""
     _check_name(name)
     core = load_processor(core)
-    plan = schedule(with_lists(graph, core))
+    plan = schedule(with_lists(graph, core, code))
     known = bounds(plan.graph)
     names = Names(*RESERVED, *(f"{name}_{entry}" for entry in ENTRIES))
     tables, routines = Tables(names, loaded_above), Routines(name, names)
     labels = Labels(plan.graph)
     storage = Storage(plan, known, names, tables, labels)
-    style = loops.LoopStyle.of(plan.graph, core)
+    style = loops.LoopStyle.of(plan.graph, core, code)
     stages, functions, calls, local_bytes = [], [], [], []
     heat: dict[str, float] = {}
 
@@ -98,7 +103,7 @@ def generate(
         layer, node = _layer_of(nodes), nodes[0]
         function = Function(layer or labels.layer(node), storage, tables, names, labels)
         if node.op.product:
-            chosen = write_product(function, node, known, core, routines)
+            chosen = write_product(function, node, known, core, code, routines)
             shape = f"{node.inputs[0].size} to {node.size}"
             finish(function, layer, "product", chosen.description, shape, chosen.method)
             heat |= dict.fromkeys(tables.named_in(functions[-1]), _heat(node, chosen.method))

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ndtc.codegen.code_memory import CodeMemory
 from ndtc.codegen.function import Function
 from ndtc.codegen.kernels.convolutions import by_events, by_patches
 from ndtc.codegen.kernels.kernel import Call, Kernel, Site
@@ -17,19 +18,17 @@ from ndtc.graph import Graph, Node, ops
 from ndtc.graph.bounds import Bounds, bounds
 from ndtc.machine.core import Processor
 
-# How many cycles of a step a byte of flash is worth, by whether the decoder is compact.
-CYCLES_PER_BYTE = {False: 0.002, True: 0.7}
 # With at most this share of its weights left, a layer was pruned to save memory, and is stored so.
 PRUNED = 0.2
 FEWEST_PRUNED_WEIGHTS = 256
 
 
 def _cheapest(site: Site, kernels: Iterable[Kernel]) -> Kernel:
-    weight, price = site.node["weight"], CYCLES_PER_BYTE[bool(site.node["compact"])]
+    weight = site.node["weight"]
     may_prune = site.node.op is ops.LINEAR and weight.size >= FEWEST_PRUNED_WEIGHTS
     if may_prune and np.count_nonzero(weight) <= PRUNED * weight.size + 1:
         kernels = (kernel for kernel in kernels if kernel.method.skips_zero_weights)
-    return min(kernels, key=lambda kernel: kernel.cycles + price * kernel.flash)
+    return min(kernels, key=lambda kernel: kernel.cycles + site.byte_price * kernel.flash)
 
 
 def _chosen(site: Site, may_list: bool) -> tuple[Kernel, Kernel]:
@@ -41,7 +40,7 @@ def _chosen(site: Site, may_list: bool) -> tuple[Kernel, Kernel]:
     return _cheapest(site, kernels), _cheapest(site, [each for each in kernels if each.condition == ALWAYS])
 
 
-def with_lists(graph: Graph, core: Processor) -> Graph:
+def with_lists(graph: Graph, core: Processor, code: CodeMemory) -> Graph:
     """Put a `list` node before each product whose kernel wants one. It fuses with the loop before it."""
     known = bounds(graph)
 
@@ -49,7 +48,7 @@ def with_lists(graph: Graph, core: Processor) -> Graph:
         if node.op is not ops.LINEAR or node.dtype != "int32":
             return None
         (x,), reached = node.inputs, known[original.inputs[0]]
-        kernels = _chosen(Site(node, narrowest(reached), reached, core), may_list=True)
+        kernels = _chosen(Site(node, narrowest(reached), reached, core, code), may_list=True)
         if not kernels[0].listing:
             return None
         attrs = {"listing": kernels[0].listing, "kernels": kernels}
@@ -59,11 +58,11 @@ def with_lists(graph: Graph, core: Processor) -> Graph:
 
 
 def write_product(
-    function: Function, node: Node, known: Bounds, core: Processor, routines: Routines
+    function: Function, node: Node, known: Bounds, core: Processor, code: CodeMemory, routines: Routines
 ) -> Kernel:
     """Write the stage's body, and say which kernel it uses on `core`."""
     (x,) = node.inputs
-    site = Site(node, function.ctype(x), known[x], core)
+    site = Site(node, function.ctype(x), known[x], core, code)
     best, plain = x["kernels"] if x.op is LIST else _chosen(site, may_list=False)
     call = Call(function, routines, function.pointer(x), function.write(node), ALWAYS)
     if best is plain:

@@ -6,7 +6,9 @@ import numpy as np
 
 from ndtc.backends.runner import Advance, Runner, Trace
 from ndtc.build.image import STATE_SYMBOL, Image, build_image
+from ndtc.build.placement import code_memory
 from ndtc.codegen import generate
+from ndtc.codegen.code_memory import CodeMemory
 from ndtc.codegen.library import Library
 from ndtc.container import Compiled
 from ndtc.emulator import Machine, read_elf, worst_case
@@ -98,4 +100,5 @@ class EmulatedRunner(FirmwareRunner):
         must_fit: bool = True,
     ) -> None:
         board = load_board(board)
-        super().__init__(generate(compiled.quantized, board.core, name), board, compiled.digest, cc, must_fit)
+        library = generate(compiled.quantized, board.core, name, code=CodeMemory.of(code_memory(board)))
+        super().__init__(library, board, compiled.digest, cc, must_fit)

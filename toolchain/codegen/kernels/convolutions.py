@@ -50,7 +50,7 @@ def _patch_site(site: Site) -> Site:
     attrs = {**node.attrs, "weight": weight.reshape(len(weight), -1), "density": 1.0}
     product = replace(node, op=ops.LINEAR, inputs=(patch,), size=len(weight) // node["groups"], attrs=attrs)
     x_type = "int16_t" if site.x_type == "uint8_t" else site.x_type
-    return Site(product, x_type, hull(*site.x_range, 0), site.core)
+    return Site(product, x_type, hull(*site.x_range, 0), site.core, site.code)
 
 
 def _write_patches(site: Site, patch: Site, product: Kernel, call: Call) -> list[str]:

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ndtc.codegen.code_memory import QUICK, CodeMemory
 from ndtc.codegen.function import Function
 from ndtc.codegen.kernels.routines import Routines
 from ndtc.codegen.library import Method
@@ -13,6 +14,10 @@ from ndtc.codegen.tables import ALWAYS
 from ndtc.graph import Node
 from ndtc.graph.bounds import Interval, product_bounds
 from ndtc.machine.core import Processor
+
+# How many cycles of a step a byte of flash is worth, by whether the decoder is compact.
+CYCLES_PER_BYTE = {False: 0.002, True: 0.7}
+LISTING_CYCLES, LISTED_CYCLES = 3.0, 0.5  # for each value, and for each event
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,7 @@ class Site:
     x_type: str
     x_range: Interval
     core: Processor
+    code: CodeMemory = QUICK
 
     @property
     def inputs(self) -> int:
@@ -36,6 +42,15 @@ class Site:
     def events(self) -> float:
         """How many inputs are not zero in a usual step."""
         return self.node["density"] * self.inputs
+
+    @property
+    def listing_cycles(self) -> float:
+        """What listing its events adds to the loop that computes the input."""
+        return self.inputs * LISTING_CYCLES + self.events * LISTED_CYCLES
+
+    @property
+    def byte_price(self) -> float:
+        return CYCLES_PER_BYTE[bool(self.node["compact"])]
 
     @property
     def shift(self) -> int:
@@ -100,7 +115,3 @@ class Kernel:
     @property
     def description(self) -> str:
         return f"{self.method.value}, {self.detail}"
-
-
-# What listing adds to the loop that computes an input: for each value, and for each event.
-LISTING_CYCLES, LISTED_CYCLES = 3.0, 0.5

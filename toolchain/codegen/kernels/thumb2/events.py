@@ -2,63 +2,77 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 
 import numpy as np
 
-from ndtc.codegen.kernels.kernel import LISTED_CYCLES, LISTING_CYCLES, Call, Kernel, Listing, Site
+from ndtc.codegen.kernels.kernel import Call, Kernel, Listing, Site
 from ndtc.codegen.kernels.routines import as_words
-from ndtc.codegen.kernels.thumb2.event_pass import Pass
+from ndtc.codegen.kernels.thumb2.event_pass import Pass, Start
+from ndtc.codegen.kernels.thumb2.pace import CALL_BYTES, Pace, code_bytes, turn_lengths
 from ndtc.codegen.kernels.thumb2.scans import MOST_INPUTS, Scan
 from ndtc.codegen.library import Method
 from ndtc.graph.bounds import Interval, product_bounds
 
 MOST_GRADED, MOST_SPIKES = 4, 8  # in one pass
-MOST_COLUMN_BYTES = 8 * 32767
+PASS_TURNS, SCAN_TURNS = (1, 2, 3, 5, 8, 16), (2, 4, 8, 24)  # in words, at most
+CHOOSING_CYCLES = 25  # of the pass that takes the events left over
 
 
 @dataclass(frozen=True)
 class _Events:
     site: Site
-    full: Pass
+    pace: Pace
+    untuned: Pass
     scan: Scan | None  # for counts; other inputs arrive listed
+
+    @cached_property
+    def _full(self) -> Pass:
+        """With the unrolling that suits a usual pass, which all the others share."""
+        full, events = self.untuned, self.site.events
+        usual = replace(full, events=min(max(round(events), 1), full.events))
+        lengths = turn_lengths(full.outputs // full.per_word, PASS_TURNS)
+        # There is a routine for each number of events, so a byte of one is several of flash.
+        pace = replace(self.pace, byte_price=self.pace.byte_price * (full.events / 2 + 1))
+        best = pace.best(
+            (replace(usual, turn=turn) for turn in lengths), Pass.code, max(1, events / full.events)
+        )
+        return replace(full, turn=best.turn)
 
     def _odd(self, events: int) -> Pass:
         """The pass that takes the bias, and the events that whole passes leave over."""
-        from_zero = self.full.spikes and not self.site.node["bias"].any()
-        return replace(self.full, events=events, from_zero=from_zero, leaves_halves=False)
+        start = Start.ZERO if self._full.spikes and not self.site.node["bias"].any() else Start.BIAS
+        return replace(self._full, events=events, start=start, leaves_halves=False)
 
     def _graded(self, events: int) -> Pass:
         """For counts above 1, beside a list of spikes."""
-        return replace(
-            self.full,
-            events=events,
-            spikes=False,
-            unrolled=min(self.full.unrolled, 8),
-            takes_halves=False,
-            leaves_halves=False,
-        )
+        return replace(self._full, events=events, spikes=False, takes_halves=False, leaves_halves=False)
 
     def cycles(self) -> float:
-        site, most = self.site, self.full.events
-        ones = site.node["ones"] if self.full.spikes else 1
-        listed, graded = site.events * ones, site.events * (1 - ones)
-        single = self._odd(1).cycles()
-        per_event = (self._odd(most).cycles() - single) / (most - 1)
-        whole = max(0, listed / most - 0.5 - 0.5 / most)
-        total = 25 + whole * self.full.cycles() + single + (listed - whole * most - 1) * per_event
-        total += site.outputs * (8 * self.full.wide + self.full.leaves_halves) + 30 * self.full.leaves_halves
+        site, full, most = self.site, self._full, self._full.events
+
+        def of(each: Pass, calls: float = 1) -> float:
+            return self.pace.cycles(each.code(), calls) if calls else 0
+
+        listed = site.events * (site.node["ones"] if full.spikes else 1)
+        single, whole = of(self._odd(1)), max(0, listed / most - 0.5 - 0.5 / most)
+        per_event = (of(self._odd(most)) - single) / (most - 1)
+        total = CHOOSING_CYCLES + of(full, whole) + single + (listed - whole * most - 1) * per_event
+        total += site.outputs * (8 * full.wide + full.leaves_halves) + 30 * full.leaves_halves
         # Graded events beside spikes go one at a time, unless a whole pass is left.
+        graded = site.events - listed
         singles = min(graded, (MOST_GRADED - 1) / 2)
-        total += singles * self._graded(1).cycles()
-        total += (graded - singles) / MOST_GRADED * self._graded(MOST_GRADED).cycles()
+        total += of(self._graded(1), singles) + of(
+            self._graded(MOST_GRADED), (graded - singles) / MOST_GRADED
+        )
         if self.scan:
-            return total + self.scan.cycles(site.node["density"], site.node["ones"])
-        return total + site.inputs * LISTING_CYCLES + listed * LISTED_CYCLES
+            return total + self.pace.cycles(self.scan.code()) + self.scan.aside_cycles
+        return total + site.listing_cycles
 
     def code_bytes(self) -> float:
-        scan = self.site.inputs * (1 if self.scan.compact else 16) if self.scan else 0
-        return 4 * len(self.full.body()) * (self.full.events / 1.6 + 1) + scan
+        scan = code_bytes(self.scan.code()) if self.scan else 0
+        return (CALL_BYTES + code_bytes(self._full.code())) * (self._full.events / 1.6 + 1) + scan
 
     def _list(self, call: Call) -> list[str]:
         """Define `events` and `count`."""
@@ -74,15 +88,13 @@ class _Events:
         return [*lines, f"const uint32_t count = {scanned};"]
 
     def write(self, call: Call) -> list[str]:
-        site, full, most, routines = self.site, self.full, self.full.events, call.routines
-        padding = full.column_bytes // full.weight_bytes - site.outputs
-        weight = np.pad(site.node["weight"].T.astype(f"int{8 * full.weight_bytes}"), ((0, 0), (0, padding)))
-        columns = call.table("columns", as_words(weight))
+        site, full, most, routines = self.site, self._full, self._full.events, call.routines
+        columns = call.table("columns", as_words(site.node["weight"].T.astype(f"int{8 * full.weight_bytes}")))
         sums = "sums" if full.wide else call.results
-        bias = "0" if self._odd(0).from_zero else call.table("bias", site.node["bias"])
+        bias = "" if self._odd(0).start is Start.ZERO else call.table("bias", site.node["bias"])
 
         def passes(each: Pass, end: int | str, turns: int) -> str:
-            statement = each.call(routines, "events + done", columns, sums, sums)
+            statement = each.call(routines, "events + done", columns, sums)
             return f"NDTC_PASSES(done, {end}, {each.events}, {turns}) {statement}"
 
         lines = [call.function.local("int64_t", "sums", site.outputs)] if full.wide else []
@@ -93,10 +105,10 @@ class _Events:
         odd = [f"switch (ndtc_left_over(count, {most})) {{"]
         for events in range(most + 1):
             label = f"case {events}" if events < most else "default"
-            odd.append(f"{label}: {self._odd(events).call(routines, 'events', columns, bias, sums)} break;")
+            odd.append(f"{label}: {self._odd(events).call(routines, 'events', columns, sums, bias)} break;")
         lines.append(f"uint32_t done = ndtc_left_over(count, {most});")
         if full.leaves_halves:
-            clearing = replace(full, events=0, takes_halves=False).call(routines, "0", "0", "0", sums)
+            clearing = replace(full, events=0, takes_halves=False).call(routines, "0", "0", sums)
             lines += [clearing, whole, *odd, "}"]
         else:
             lines += [*odd, "}", whole]
@@ -118,28 +130,36 @@ def spikes_in_16_bits(weight: np.ndarray) -> int:
     return int(np.count_nonzero(ends.cumsum(axis=1).max(axis=0) <= 32767))
 
 
+def _scan(site: Site, pace: Pace, spikes: bool) -> Scan:
+    binary = site.x_range.within(0, 1)
+    plain = Scan(site.inputs, binary, spikes and not binary, site.node["density"], site.node["ones"])
+    return pace.best(
+        (replace(plain, turn=4 * each) for each in turn_lengths(site.inputs // 4, SCAN_TURNS)), Scan.code
+    )
+
+
 def event_kernels(site: Site) -> Iterator[Kernel]:
-    weight, counts, binary = site.node["weight"], site.x_type == "uint8_t", site.x_range.within(0, 1)
-    if site.inputs > MOST_INPUTS or 2 * site.outputs > MOST_COLUMN_BYTES:
+    weight, counts, pace = site.node["weight"], site.x_type == "uint8_t", Pace.of(site)
+    if site.inputs > MOST_INPUTS:
         return
-    packed = spikes_in_16_bits(weight)
-    kinds = [(MOST_GRADED, False)]
-    if counts and packed >= MOST_GRADED and not site.shift:
-        kinds.append((packed, True))
+    packed = spikes_in_16_bits(weight) if counts and not site.shift else 0
+    kinds = [(MOST_GRADED, False), (packed, True)] if packed >= MOST_GRADED else [(MOST_GRADED, False)]
     # Each four sums lend their first two words to their halves.
     fits_halves = (
         site.outputs % 4 != 1 and product_bounds(weight, np.zeros(1), Interval(0, 1)).magnitude <= 32767
     )
-    listing = None if counts else Listing()
-    widths = sorted({2, 2 if site.shift else weight.itemsize})
-    for weight_bytes, (most, spikes), compact in product(widths, kinds, (False, True)):
-        unrolled = (2 if compact else 8) * weight_bytes
-        full = Pass(most, site.outputs, weight_bytes, spikes, bool(site.shift), unrolled)
-        scan = Scan(site.inputs, binary, spikes and not binary, compact) if counts else None
+    listing, scans = (
+        None if counts else Listing(),
+        {spikes: _scan(site, pace, spikes) for _, spikes in kinds if counts},
+    )
+    for weight_bytes, (most, spikes) in product(sorted({2, 2 if site.shift else weight.itemsize}), kinds):
+        full = Pass(
+            most, site.inputs, site.outputs, weight_bytes, spikes, bool(site.shift), pace.loads_in_runs
+        )
         forms = [full]
         if spikes and weight_bytes == 1 and fits_halves:
             forms.append(replace(full, takes_halves=True, leaves_halves=True))
-        for kernel in (_Events(site, each, scan) for each in forms):
+        for kernel in (_Events(site, pace, each, scans.get(spikes)) for each in forms):
             detail = f"{'packed spikes, ' if spikes else ''}int{8 * weight_bytes}"
             flash = weight.size * weight_bytes + kernel.code_bytes()
             yield Kernel(

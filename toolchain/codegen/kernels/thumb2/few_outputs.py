@@ -7,28 +7,35 @@ leading zeros. If any count is above 1, the routine says so and another kernel t
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import batched, product
 
 import numpy as np
 
 from ndtc.codegen.kernels.kernel import Call, Kernel, Site
-from ndtc.codegen.kernels.routines import SAVED, Saved, as_words
+from ndtc.codegen.kernels.routines import SAVED, Saved, added, as_words
 from ndtc.codegen.kernels.thumb2.dense import dense_kernels
-from ndtc.codegen.kernels.thumb2.instructions import cycles_of, moved, word_load
+from ndtc.codegen.kernels.thumb2.instructions import moved, word_load
+from ndtc.codegen.kernels.thumb2.pace import CALL_BYTES, Code, Pace, Repeat, code_bytes, flat
 from ndtc.codegen.library import Method
 from ndtc.codegen.text import indented
 from ndtc.graph.bounds import Interval, product_bounds
 
-MOST_OUTPUTS, MOST_INPUTS = 6, 512
-# r0 points to the input and r1 to a mask's columns.
-MASK, TOP_BIT, ALL_BITS = "r2", "r12", "lr"
+MOST_SUMS, BLOCK, MOST_UNROLLED_BLOCKS = 6, 32, 8
+# r0 points to a block of inputs, and r1 walks its columns.
+MASK, COLUMNS, COLUMN_BYTES = "r2", "r12", "lr"
+# The frame: the results, and where the loop over blocks ends.
+RESULTS, END, FRAME = 0, 4, 8
 
 
 @dataclass(frozen=True)
 class FewOutputs:
     inputs: int
     outputs: int
-    packed: bool  # two sums to a register
+    packed: bool  # two sums to a register, as a + b * 2**16
     checks: bool  # for counts above 1
+    density: float
+    looped: bool = True
+    turn: int = 1  # spikes
     saved: Saved = SAVED
 
     @property
@@ -36,117 +43,95 @@ class FewOutputs:
         return math.ceil(self.outputs / 2)
 
     @property
-    def column_shift(self) -> int:
-        return 2 + (self.words - 1).bit_length()
-
-    @property
-    def sums(self) -> tuple[str, ...]:
+    def sums(self) -> Saved:
         return self.saved[-(self.words if self.packed else self.outputs) :]
 
     @property
-    def free(self) -> tuple[str, ...]:
-        return ("r3", *self.saved[: -len(self.sums)])
+    def free(self) -> Saved:
+        return ("r3", *self.saved[: -len(self.sums)])[:5]
 
-    def _mask(self, first: int) -> list[str]:
-        count, lines = min(8, math.ceil(self.inputs / 4) - first), []
-        registers = [MASK, *self.free[:-1]] if self.inputs % 4 == 3 else [MASK, *self.free]
-        done = 0
-        while done < count:
-            batch = list(zip(range(done, count), registers[bool(done) :], strict=False))
-            for index, word in batch:
-                lines += word_load(word, "r0", 4 * (first + index), self.inputs, self.free[-1])
-            for index, word in batch:
-                if self.checks:
-                    lines.append(f"orr {ALL_BITS}, {ALL_BITS}, {word}")
-                if index:
-                    lines.append(
-                        f"{'orrs' if index == count - 1 else 'orr'} {MASK}, {MASK}, {word}, lsl #{index}"
-                    )
-            done += len(batch)
-        return [*lines, f"cmp {MASK}, #0"] if count == 1 else lines
+    def _mask(self, first: int, count: int) -> list[str]:
+        """Of so many inputs from `first`. r1 gathers every bit that is set in any of them."""
+        spare, end = self.free, first + count
+        lines, seen = word_load(MASK, "r0", first, end, spare[-1]), MASK
+        for batch in batched(range(1, math.ceil(count / 4)), len(spare) - (count % 4 == 3), strict=False):
+            loaded = list(zip(batch, spare, strict=False))
+            for index, word in loaded:
+                lines += word_load(word, "r0", first + 4 * index, end, spare[-1])
+            for _, word in loaded if self.checks else ():
+                lines.append(f"orrs r1, {word}" if seen == "r1" else f"orr r1, {MASK}, {word}")
+                seen = "r1"
+            lines += [f"orr {MASK}, {MASK}, {word}, lsl #{index}" for index, word in loaded]
+        return [*lines, f"ands r1, {seen}, #0xFEFEFEFE", "bne 9f"] if self.checks else lines
 
     def _spike(self) -> list[str]:
-        place, bit = self.free[:2]
-        # With no third register free, the second serves twice.
-        words, sums = (*self.free, bit)[: self.words], self.sums
-        lines = [
-            f"clz {place}, {MASK}",
-            f"lsr {bit}, {TOP_BIT}, {place}",
-            f"add {place}, r1, {place}, lsl #{self.column_shift}",
-        ]
-        lines += [f"bics {MASK}, {MASK}, {bit}"]
-        loads = [f"ldr {word}, [{place}, #{4 * index}]" for index, word in enumerate(words)]
-        if self.packed:
-            additions = [f"sadd16 {total}, {total}, {word}" for total, word in zip(sums, words, strict=True)]
-        else:
-            additions = [
-                f"sxtah {total}, {total}, {words[index // 2]}{', ror #16' if index % 2 else ''}"
-                for index, total in enumerate(sums)
-            ]
-        if len(set(words)) < len(words):
-            return [*lines, loads[2], *additions[4:], *loads[1::-1], *additions[:4]]
-        return [*lines, *loads[::-1], *additions]
+        lines = [f"clz r3, {MASK}", f"mla r1, r3, {COLUMN_BYTES}, r1", f"lsls {MASK}, r3"]
+        for batch in batched(range(self.words), len(self.free), strict=False):
+            lines.append(moved("ldm", "r1", self.free[: len(batch)]))
+            for index, word in zip(batch, self.free, strict=False):
+                totals = zip(self.sums[2 * index :], (word, f"{word}, ror #16"), strict=False)
+                halves = [f"sxtah {total}, {total}, {half}" for total, half in totals]
+                lines += [f"add {self.sums[index]}, {word}"] if self.packed else halves
+        return [*lines, f"lsls {MASK}, #1"]
 
-    def body(self) -> list[str]:
-        clearing = [f"mov {ALL_BITS}, #0"] if self.checks else []
-        lines = [f"mov {TOP_BIT}, #0x80000000", *clearing, "str r2, [sp]"]
-        lines += (
+    def _block(self, first: int, count: int) -> Code:
+        turn = ["1:", *[*self._spike(), "beq 2f"] * (self.turn - 1), *self._spike(), "bne 1b"]
+        onward = added(COLUMNS, COLUMNS, 4 * self.words * BLOCK)
+        walk = Repeat(count * self.density / self.turn, turn)
+        return [*self._mask(first, count), f"mov r1, {COLUMNS}", *onward, f"cbz {MASK}, 2f", walk, "2:"]
+
+    def _results(self) -> list[str]:
+        """The biases follow the last block's columns."""
+        lines = [f"ldr r2, [sp, #{RESULTS}]"]
+        if not self.packed:
+            return [*lines, moved("stm", "r2", self.sums)]
+        for total, outputs in zip(self.sums, batched(range(self.outputs), 2, strict=False), strict=True):
+            lines += [f"ldr r{row % 2}, [{COLUMNS}, #{4 * row}]" for row in outputs]
+            lines.append(f"sxtah r0, r0, {total}")
+            if len(outputs) > 1:
+                # A negative lower sum borrowed 1 from the upper, and the carry gives it back.
+                lines += [f"asrs {total}, {total}, #16", f"adc r1, r1, {total}"]
+            lines += [f"str r{row % 2}, [r2, #{4 * row}]" for row in outputs]
+        return lines
+
+    def code(self) -> Code:
+        blocks = self.inputs // BLOCK if self.looped and self.inputs >= 2 * BLOCK else 0
+        code: list[str | Repeat] = [f"str r2, [sp, #{RESULTS}]", f"mov {COLUMN_BYTES}, #{4 * self.words}"]
+        code += (
             [f"mov {total}, #0" for total in self.sums] if self.packed else [moved("ldm", "r1", self.sums)]
         )
-        for first in range(0, math.ceil(self.inputs / 4), 8):
-            if first:
-                lines.append(f"add r1, r1, #{32 << self.column_shift}")
-            lines += [
-                *self._mask(first),
-                "beq 2f",
-                "1:",
-                *self._spike(),
-                "beq 2f",
-                *self._spike(),
-                "bne 1b",
-                "2:",
-            ]
-        results = self.sums
-        if self.packed:
-            results = (*self.free, TOP_BIT)[: self.outputs]
-            lines += [
-                f"ldr {total}, [r1, #{(32 << self.column_shift) + 4 * index}]"
-                for index, total in enumerate(results)
-            ]
-            lines += [
-                f"sxtah {total}, {total}, {self.sums[index // 2]}{', ror #16' if index % 2 else ''}"
-                for index, total in enumerate(results)
-            ]
-        lines += [
-            "ldr r2, [sp]",
-            *(f"str {total}, [r2, #{4 * index}]" for index, total in enumerate(results)),
+        code.append(f"mov {COLUMNS}, r1")
+        if blocks:
+            onward = [f"adds r0, #{BLOCK}", f"ldr r3, [sp, #{END}]", "cmp r0, r3", "bne 3b"]
+            code += [*added("r3", "r0", BLOCK * blocks), f"str r3, [sp, #{END}]"]
+            code.append(Repeat(blocks, ["3:", *self._block(0, BLOCK), *onward]))
+        left = self.inputs - BLOCK * blocks
+        code += [
+            part for first in range(0, left, BLOCK) for part in self._block(first, min(BLOCK, left - first))
         ]
-        return [*lines, f"and r0, {ALL_BITS}, #0xFEFEFEFE"] if self.checks else lines
-
-    def cycles(self, events: float) -> float:
-        return (
-            45
-            + 3 * self.outputs
-            + self.inputs / 32 * (cycles_of(self._mask(0)) + 4)
-            + events * (cycles_of(self._spike()) + 2)
-        )
+        return [*code, *self._results(), *(["movs r1, #0", "9:", "mov r0, r1"] if self.checks else [])]
 
     def table(self, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
         """The columns in the order of the masks' bits, highest first, and the biases."""
-        padding = ((0, -self.inputs % 32), (0, (1 << self.column_shift) // 2 - self.outputs))
-        columns = as_words(np.pad(weight.T.astype(np.int16), padding))
-        by_bit = columns.reshape(-1, 8, 4, columns.shape[1]).transpose(0, 2, 1, 3)[:, ::-1, ::-1].ravel()
+        columns = np.pad(weight.T.astype(np.int32), ((0, -self.inputs % BLOCK), (0, self.outputs % 2)))
+        pairs = columns[:, ::2] + (columns[:, 1::2] << 16) if self.packed else columns.astype(np.int16)
+        by_bit = as_words(pairs).reshape(-1, 8, 4, self.words).transpose(0, 2, 1, 3)[:, ::-1, ::-1].ravel()
         return np.concatenate([by_bit, as_words(bias)] if self.packed else [as_words(bias), by_bit])
 
 
 def few_output_kernels(site: Site) -> Iterator[Kernel]:
-    if site.shift or site.outputs > MOST_OUTPUTS or site.inputs > MOST_INPUTS:
+    if site.shift or site.outputs > 2 * MOST_SUMS:
         return
-    fallback = min(dense_kernels(site), key=lambda kernel: kernel.flash)
-    weight, checks = site.node["weight"], not site.x_range.within(0, 1)
+    weight, checks, pace = site.node["weight"], not site.x_range.within(0, 1), Pace.of(site)
     packed = site.outputs > 1 and product_bounds(weight, np.zeros(1), Interval(0, 1)).magnitude <= 32767
-    kernel = FewOutputs(site.inputs, site.outputs, packed, checks)
-    table = kernel.table(weight, site.node["bias"])
+    if site.outputs > MOST_SUMS and not packed:
+        return
+    plain = FewOutputs(site.inputs, site.outputs, packed, checks, site.node["density"])
+    forms = product({True, site.inputs > BLOCK * MOST_UNROLLED_BLOCKS}, (1, 2))
+    kernel = pace.best((replace(plain, looped=looped, turn=turn) for looped, turn in forms), FewOutputs.code)
+    table, code = kernel.table(weight, site.node["bias"]), kernel.code()
+    failing = checks * (1 - math.exp(-site.events * (1 - site.node["ones"])))
+    fallback = min(dense_kernels(site), key=lambda each: failing * each.cycles + site.byte_price * each.flash)
 
     def write(call: Call) -> list[str]:
         role, result = f"add_spikes_{site.inputs}x{site.outputs}", "uint32_t" if checks else "void"
@@ -155,13 +140,12 @@ def few_output_kernels(site: Site) -> Iterator[Kernel]:
             summary += " Returns zero unless a count is above 1."
         parameters = ["const uint8_t *x", "const uint32_t *columns", "int32_t *sums"]
         routine = call.routines.add(
-            role, summary, parameters, lambda saved: replace(kernel, saved=saved).body(), 4, result
+            role, summary, parameters, lambda saved: flat(replace(kernel, saved=saved).code()), FRAME, result
         )
         attempt = f"{routine}({call.x}, {call.table('columns', table)}, {call.results})"
         lines = [f"if ({attempt}) {{", *indented(fallback.write(call)), "}"] if checks else [f"{attempt};"]
-        return ["NDTC_AT_MOST_TESTS(32);", *lines]
+        return [f"NDTC_AT_MOST_TESTS({BLOCK - 1});", *lines]
 
-    failing = checks * (1 - math.exp(-site.events * (1 - site.node["ones"])))
-    cycles = kernel.cycles(site.events) + failing * fallback.cycles
-    flash = table.nbytes + 4 * len(kernel.body()) + checks * fallback.flash
+    cycles = pace.cycles(code) + failing * fallback.cycles
+    flash = table.nbytes + CALL_BYTES + code_bytes(code) + checks * fallback.flash
     yield Kernel(Method.EVENTS, "spikes in registers, int16", cycles, flash, write, reads_words=True)

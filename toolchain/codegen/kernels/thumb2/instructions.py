@@ -18,10 +18,9 @@ def word_load(register: str, base: str, offset: int, size: int, scratch: str) ->
     return [f"{load} {place}"]
 
 
-def cycles_of(lines: Sequence[str]) -> int:
-    """Of straight code: a cycle for each instruction, and one more for each run of loads."""
-    loads = [line.startswith("ldr") for line in lines]
-    return len(lines) + sum(load and not before for before, load in zip([False, *loads], loads, strict=False))
+def constant(register: str, value: int) -> list[str]:
+    low = f"movw {register}, #{value & 0xFFFF}"
+    return [low, f"movt {register}, #{value >> 16}"] if value >> 16 else [low]
 
 
 def moved(op: str, pointer: str, registers: Sequence[str]) -> str:
