@@ -9,7 +9,9 @@ from integer_layers import every_shape
 
 from ndtc.backends.mcu.emulated import FirmwareRunner
 from ndtc.build import cross
+from ndtc.build.placement import code_memory
 from ndtc.codegen import generate, products
+from ndtc.codegen.code_memory import CodeMemory
 from ndtc.codegen.kernels.thumb2.events import spikes_in_16_bits
 from ndtc.graph import Builder, Interpreter
 from ndtc.graph.bounds import whole_numbers
@@ -20,7 +22,8 @@ from ndtc.quantize.lowering import Lowering
 from ndtc.quantize.plan import Arithmetic, Plan, Precision
 from ndtc.quantize.statistics import measure
 
-SHAPES = [(1, 1), (2, 3), (3, 6), (7, 2), (33, 5), (31, 9), (64, 16), (97, 17), (163, 4), (18, 77)]
+BOARDS = ("cortex-m4", "mps2-an505", "stm32f405", "stm32u575")  # each gives the kernels another form
+SHAPES = [(1, 1), (2, 3), (3, 6), (7, 2), (33, 5), (31, 9), (64, 16), (97, 17), (163, 4), (18, 77), (9, 139)]
 # The largest weight, and the input's range.
 LAYERS = {
     "8-bit on counts": (127, (0, 255)),
@@ -33,15 +36,20 @@ LAYERS = {
 }
 
 
-def check_without_r9(library, inputs, expected):
+def tuned_for(name, graph):
+    board = load_board(name)
+    return FirmwareRunner(generate(graph, board.core, code=CodeMemory.of(code_memory(board))), board)
+
+
+def check_without_r9(usual, inputs, expected):
     """The kernels have a second form, for builds that reserve a register."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cross, "FLAGS", (*cross.FLAGS, "-ffixed-r9", "-O1"))
-        firmware = FirmwareRunner(library, load_board("cortex-m4"))
+        firmware = FirmwareRunner(usual.library, usual.board)
     assert firmware.run(inputs).outputs.tobytes() == expected.tobytes()
     disassembler = capstone.Cs(capstone.CS_ARCH_ARM, capstone.CS_MODE_THUMB | capstone.CS_MODE_MCLASS)
     for function in firmware.program.functions:
-        if f"NDTC_ASSEMBLY({function.name}," in library.files.get("decoder_kernels.h", ""):
+        if f"NDTC_ASSEMBLY({function.name}," in usual.library.files.get("decoder_kernels.h", ""):
             code = firmware.machine.view(function.start, function.end - function.start).tobytes()
             operands = " ".join(line[3] for line in disassembler.disasm_lite(code, 0))
             assert "pc" in operands and not re.search(r"\b(r9|sb)\b", operands), function.name
@@ -65,12 +73,12 @@ def test_each_kernel_gives_the_interpreters_bits_within_the_worst_case(layer, mo
             return kernels[-1 - (2 * turn + site.inputs % 2) % len(kernels)]
 
         monkeypatch.setattr(products, "_cheapest", in_turn)
-        firmware = FirmwareRunner(generate(graph, "cortex-m4"), load_board("cortex-m4"))
+        firmware = tuned_for(BOARDS[turn % len(BOARDS)], graph)
         trace = firmware.run(inputs)
         assert trace.outputs.tobytes() == expected.tobytes(), turn
         assert turn % 4 or trace.cycles.max() <= firmware.worst_case()
         if turn % 3 == 1:
-            check_without_r9(firmware.library, inputs, expected)
+            check_without_r9(firmware, inputs, expected)
         used |= {stage.kernel for stage in firmware.library.stages}
     wanted = ["dense, int", "dense, pruned", "events, int", "events, pruned"]
     wanted += {"8-bit on graded": ["events, int8 in pairs"]}.get(layer, [])
@@ -127,7 +135,7 @@ def test_each_float_kernel_adds_in_the_interpreters_order(kind, monkeypatch):
     assert "vldmia" in firmware.library.files["decoder_kernels.h"]
     assert trace.outputs.tobytes() == Interpreter(graph).run(inputs).tobytes()
     assert trace.cycles.max() <= firmware.worst_case() <= 1.25 * trace.cycles.max()
-    check_without_r9(firmware.library, inputs, trace.outputs)
+    check_without_r9(firmware, inputs, trace.outputs)
 
 
 CONVOLUTIONS = [
