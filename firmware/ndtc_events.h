@@ -31,7 +31,7 @@
     NDTC_HOLD(list##_columns);                  \
     NDTC_BARRIER(list)
 #define NDTC_COLUMN(list, index, value, words) \
-    list##_end = ndtc_append_column(list##_end, list##_columns + (index) * (words), value)
+    list##_end = ndtc_append_column(list##_end, list##_columns, 4 * (index) * (words), value)
 #define NDTC_COLUMNS_END(list)                          \
     NDTC_BARRIER(list);                                 \
     list##_end[0] = (int32_t)(uintptr_t)list##_columns; \
@@ -46,11 +46,12 @@ NDTC_INLINE int32_t *ndtc_append_event(int32_t *end, int32_t index, int32_t valu
     return end;
 }
 
-NDTC_INLINE int32_t *ndtc_append_column(int32_t *end, const uint32_t *column, int32_t value)
+NDTC_INLINE int32_t *ndtc_append_column(int32_t *end, const uint32_t *columns, int32_t offset, int32_t value)
 {
-    __asm__ __volatile__("cbz %1, 1f\n str %1, [%0, #4]\n str %2, [%0], #8\n1:"
-                         : "+&r"(end)
-                         : "l"(value), "r"(column));
+    int32_t column;
+    __asm__ __volatile__("cbz %2, 1f\n str %2, [%0, #4]\n add %1, %3, %4\n str %1, [%0], #8\n1:"
+                         : "+&r"(end), "=r"(column)
+                         : "l"(value), "r"(columns), "rI"(offset));
     return end;
 }
 

@@ -73,6 +73,26 @@ NDTC_INLINE const void *ndtc_on_a_word(void *copy, const void *values, int32_t b
 }
 #endif
 
+#if NDTC_ARM_DSP
+/* Each row is a bias and then the weights, two to a word. */
+NDTC_INLINE void ndtc_small_product(int32_t *sums, const int16_t *x, const uint32_t *rows, int32_t inputs,
+    int32_t outputs)
+{
+    const uint32_t *word = rows;
+    NDTC_HOLD(word); /* or each is built from two immediates */
+    NDTC_UNROLL(16)
+    for (int32_t out = 0; out < outputs; out++) {
+        uint32_t sum = *word++;
+        NDTC_UNROLL(31)
+        for (int32_t in = 0; in < inputs; in += 2) {
+            const uint32_t pair = ((in + 1) < inputs) ? *(const ndtc_word *)(const void *)&x[in] : (uint16_t)x[in];
+            __asm__("smlad %0, %1, %2, %3" : "=r"(sum) : "r"(*word++), "r"(pair), "r"(sum));
+        }
+        sums[out] = (int32_t)sum;
+    }
+}
+#endif
+
 #define NDTC_FROM_BIAS(sums, bias, outputs)                                          \
     for (int32_t out = 0; out < (outputs); out++) {                                  \
         (sums)[out] = (bias)[out];                                                   \
@@ -220,6 +240,42 @@ NDTC_INLINE int32_t ndtc_under(const ndtc_axis *axis, int32_t at, int32_t tap)
     NDTC_UNROLL(16)                                                                                     \
     for (int32_t c = 0; c < (channels); c++) {                                                          \
         (maps)[((((((group) * (channels)) + c) * (rows).out) + (y)) * (columns).out) + (x)] = (values)[c]; \
+    }
+
+/* Put a row of a map in every other place of `pairs`. A `partner` above zero says how many words before its
+ * own a value is also the second of a word. */
+#define NDTC_PAIR_ROW(pairs, row, width, partner)                                    \
+    NDTC_UNROLL(16)                                                                  \
+    for (int32_t in = 0; in < (width); in++) {                                       \
+        const int16_t value = (int16_t)(row)[in];                                    \
+        (pairs)[2 * in] = value;                                                     \
+        if ((partner) > 0) { (pairs)[(2 * (in - (partner))) + 1] = value; }          \
+    }
+
+/* Dot products of `length` terms, in runs of `count` that share their operand in `a`. Each run has three
+ * `starts`: in the results, `a` and `b`. The steps are from one result to the next, in the results and in `b`,
+ * and from one term to the next, in `a` and in `b`. */
+#define NDTC_DOTS(results, a, b, starts, runs, count, length, result_step, b_gap, a_step, b_step) \
+    for (int32_t run = 0; run < (runs); run++) {                                     \
+        const float *const left = &(a)[(starts)[(3 * run) + 1]];                     \
+        const float *const right = &(b)[(starts)[(3 * run) + 2]];                    \
+        float *const first = &(results)[(starts)[3 * run]];                          \
+        float sums[count];                                                           \
+        NDTC_UNROLL(12)                                                              \
+        for (int32_t out = 0; out < (count); out++) {                                \
+            sums[out] = left[0] * right[out * (b_gap)];                              \
+        }                                                                            \
+        NDTC_UNROLL(2)                                                               \
+        for (int32_t in = 1; in < (length); in++) {                                  \
+            NDTC_UNROLL(12)                                                          \
+            for (int32_t out = 0; out < (count); out++) {                            \
+                sums[out] += left[in * (a_step)] * right[(in * (b_step)) + (out * (b_gap))]; \
+            }                                                                        \
+        }                                                                            \
+        NDTC_UNROLL(12)                                                              \
+        for (int32_t out = 0; out < (count); out++) {                                \
+            first[out * (result_step)] = sums[out];                                  \
+        }                                                                            \
     }
 
 /* 64-bit sums to their 32-bit results. */

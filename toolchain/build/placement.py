@@ -52,10 +52,7 @@ def place(used: Sequence[Section], heat: Mapping[str, float], board: Board, vari
 
     `heat` is how often a step reads a table's bytes, by its name. Code moves whole, so no call in it is far.
     """
-    memories = {
-        "flash": board.flash,
-        **(board.rams if board.flash.wait_states else {}),
-    }  # the first wins a tie
+    memories = _memories(board)
     free = {name: memory.size for name, memory in board.rams.items()}
     free["ram"] -= variables
 
@@ -90,12 +87,17 @@ def place(used: Sequence[Section], heat: Mapping[str, float], board: Board, vari
 def code_memory(board: Board) -> Memory:
     """Where a step's code runs from, if it fits there."""
     costs = _code_costs(board)
-    return {"flash": board.flash, **board.rams}[min(costs, key=costs.__getitem__)]
+    return _memories(board)[min(costs, key=costs.__getitem__)]
+
+
+def _memories(board: Board) -> dict[str, Memory]:
+    """The first wins a tie."""
+    return {"flash": board.flash, **(board.rams if board.flash.wait_states else {})}
 
 
 def _code_costs(board: Board) -> dict[str, float]:
-    memories = {"flash": board.flash, **board.rams}
-    return {name: _code_cost(name, memory) for name, memory in memories.items() if memory.fetch != "never"}
+    memories = _memories(board).items()
+    return {name: _code_cost(name, memory) for name, memory in memories if memory.fetch != "never"}
 
 
 def _code_cost(name: str, memory: Memory) -> float:

@@ -1,4 +1,4 @@
-"""What kernels and loops need to know of the memory that their code will run from."""
+"""What kernels need to know of the memory that their code will run from."""
 
 from typing import NamedTuple
 

@@ -9,11 +9,13 @@ import numpy as np
 
 from ndtc.codegen import loops
 from ndtc.codegen.code_memory import QUICK, CodeMemory
+from ndtc.codegen.dots import with_dots, write_dots
 from ndtc.codegen.function import Function
 from ndtc.codegen.kernels.routines import Routines
 from ndtc.codegen.labels import Labels
+from ndtc.codegen.late_gathers import gather_late
 from ndtc.codegen.library import Library, Method, Stage
-from ndtc.codegen.operations import SEND
+from ndtc.codegen.operations import DOTS, SEND
 from ndtc.codegen.products import with_lists, write_product
 from ndtc.codegen.schedule import schedule
 from ndtc.codegen.stack_bound import stack_bound
@@ -47,6 +49,7 @@ RESERVED = (
     "pixel",
     "tap",
     "copy",
+    "pairs",
 )
 # The library's folder is on its user's include path, where one of these would hide a standard header.
 C_HEADERS = """assert complex ctype errno features fenv float inttypes limits locale math memory setjmp signal
@@ -81,13 +84,13 @@ def generate(
     """C for a quantized graph. It runs anywhere with the same bits; `core` and `code` decide its tuning."""
     _check_name(name)
     core = load_processor(core)
-    plan = schedule(with_lists(graph, core, code))
+    plan = schedule(with_lists(with_dots(gather_late(graph)), core, code))
     known = bounds(plan.graph)
     names = Names(*RESERVED, *(f"{name}_{entry}" for entry in ENTRIES))
     tables, routines = Tables(names, loaded_above), Routines(name, names)
     labels = Labels(plan.graph)
     storage = Storage(plan, known, names, tables, labels)
-    style = loops.LoopStyle.of(plan.graph, core, code)
+    style = loops.LoopStyle.of(plan.graph, core)
     stages, functions, calls, local_bytes = [], [], [], []
     heat: dict[str, float] = {}
 
@@ -114,9 +117,13 @@ def generate(
             loops.write_loop(function, nodes, known, style)
         elif node.op is ops.CONCAT:
             loops.write_concat(function, node)
+        elif node.op is DOTS:
+            write_dots(function, node)
         else:
             loops.write_reduction(function, node)
-        kernel = {ops.CONCAT: "copy", ops.REDUCE: "reduce", SEND: "send"}.get(node.op, "element-wise")
+        kernel = {ops.CONCAT: "copy", ops.REDUCE: "reduce", DOTS: "dots", SEND: "send"}.get(
+            node.op, "element-wise"
+        )
         shape = f"{node.size} values" if node.size > 1 else "1 value"
         finish(function, layer, kernel.replace("-", ""), kernel, shape)
     for memory in storage.late:

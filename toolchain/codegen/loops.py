@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from itertools import accumulate
 
-from ndtc.codegen.code_memory import CodeMemory
 from ndtc.codegen.expressions import Expressions, bare
 from ndtc.codegen.function import Function
 from ndtc.codegen.labels import scale_text
@@ -18,32 +17,29 @@ from ndtc.machine.core import Processor
 from ndtc.passes.patterns import is_slice
 
 LONGEST_EXPRESSION, LONGEST_LINE = 70, 110
-# The operations in a loop that is unrolled whole, and in one turn of any other.
-QUICKEST, CACHED, COMPACT = (640, 64), (40, 40), (32, 16)
+# In a loop that is unrolled whole, and in one turn of any other; by whether the decoder is compact.
+UNROLLED_OPERATIONS = {False: (640, 64), True: (32, 16)}
 RARE = 0.25
 
 
 @dataclass(frozen=True)
 class LoopStyle:
-    unrolled: tuple[int, int]
+    compact: bool
     rare: set[Node]  # comparisons that seldom hold, and so are worth a branch
 
     @staticmethod
-    def of(graph: Graph, core: Processor, code: CodeMemory) -> LoopStyle:
+    def of(graph: Graph, core: Processor) -> LoopStyle:
         products = [node for node in graph.nodes if node.op.product]
         sparse = (
             graph.updates.get(node.inputs[0], node.inputs[0]) for node in products if node["density"] < RARE
         )
         spikes = {x.inputs[0] for x in sparse if x.op is ops.TO_INT and x.inputs[0].op.comparison}
-        unrolled = (
-            COMPACT if any(node["compact"] for node in products) else CACHED if code.loop_bytes else QUICKEST
-        )
         # A host does better with vector code, which has no branches.
-        return LoopStyle(unrolled, set() if core.has("vectors") else spikes)
+        return LoopStyle(any(node["compact"] for node in products), set() if core.has("vectors") else spikes)
 
     def unrolling(self, size: int, operations: int) -> list[str]:
         """A short loop whole; else enough turns to hide its cost, dividing its length where one is near."""
-        whole, partial = self.unrolled
+        whole, partial = UNROLLED_OPERATIONS[self.compact]
         most = max(1, partial // operations)
         times = next((n for n in range(most, most // 2, -1) if size % n == 0), most)
         return [f"NDTC_UNROLL({size if size * operations <= whole else times})"]

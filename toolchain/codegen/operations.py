@@ -12,6 +12,13 @@ from ndtc.graph.operations.intervals import of_inputs
 COPY = Operation("copy", lambda _: np.asarray, bounds=of_inputs, c="{}", elementwise=True, view=True)
 # Its input's values that are not zero, as its `listing` says.
 LIST = Operation("list", bounds=of_inputs, c="{}", elementwise=True, noun="events")
+# Sums of products of its two inputs. `ndtc_kernels.h` says what the attributes mean.
+DOTS = Operation(
+    "dots",
+    attributes=("starts", "sizes", "steps", "range"),
+    bounds=lambda node, _: node["range"],
+    noun="sums",
+)
 SEND = Operation("send", attributes=("slot", "link", "first"), bounds=of_inputs)
 RECEIVE = Operation("receive", attributes=("link", "phase", "range"), bounds=lambda node, _: node["range"])
 

@@ -8,12 +8,12 @@ import numpy as np
 from ndtc.codegen.code_memory import CodeMemory
 from ndtc.codegen.function import Function
 from ndtc.codegen.kernels.convolutions import by_events, by_patches
-from ndtc.codegen.kernels.kernel import Call, Kernel, Site
+from ndtc.codegen.kernels.kernel import Call, Kernel, Site, on_a_word
 from ndtc.codegen.kernels.offers import offered
 from ndtc.codegen.kernels.routines import Routines
 from ndtc.codegen.operations import LIST
 from ndtc.codegen.tables import ALWAYS
-from ndtc.codegen.text import BYTES, narrowest
+from ndtc.codegen.text import narrowest
 from ndtc.graph import Graph, Node, ops
 from ndtc.graph.bounds import Bounds, bounds
 from ndtc.machine.core import Processor
@@ -34,7 +34,7 @@ def _cheapest(site: Site, kernels: Iterable[Kernel]) -> Kernel:
 def _chosen(site: Site, may_list: bool) -> tuple[Kernel, Kernel]:
     """The best kernel on the site's core, and the best in plain C."""
     if site.node.op is ops.CONV:
-        kernels = [by_events(site), *by_patches(site)]
+        kernels = [by_events(site), *by_patches(site), *offered(site)]
     else:
         kernels = [kernel for kernel in offered(site) if may_list or not kernel.listing]
     return _cheapest(site, kernels), _cheapest(site, [each for each in kernels if each.condition == ALWAYS])
@@ -71,10 +71,9 @@ def write_product(
         tuned = replace(call, condition=best.condition)
         function.body.append(f"#if {best.condition}")
         if best.reads_words and not function.starts_on_a_word(x):
-            start = f"ndtc_on_a_word(copy, {call.x}, {x.size * BYTES[site.x_type]})"
-            function.body.append(function.local(site.x_type, "copy", x.size))
-            function.body.append(f"const {site.x_type} *const x = (const {site.x_type} *){start};")
-            tuned = replace(tuned, x="x")
+            copying, name = on_a_word(function, site, call.x)
+            function.body += copying
+            tuned = replace(tuned, x=name)
         function.body += best.write(tuned)
         function.body += ["#else", *plain.write(replace(call, condition=f"!{best.condition}")), "#endif"]
     return replace(best, detail=f"{best.detail}, 64-bit sums") if site.shift else best

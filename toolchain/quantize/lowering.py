@@ -185,8 +185,10 @@ class Lowering:
             self.b.update(memory.node, self.fixed.at(value, memory.fraction).node)
 
     def _needs_one_scale(self, node: Node) -> bool:
-        """Whether fixed-point arithmetic follows a product."""
+        """Whether fixed-point arithmetic follows a product, or a convolution, which takes one scale."""
         for user in self.graph.users[node]:
+            if user.op is ops.CONV and user in self.integers:
+                return True
             if user not in self.integers or user.op.product:
                 continue
             if user.op.comparison and not self._compares_integers(user):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from ndtc.codegen.kernels.kernel import Call, Kernel, Site
+from ndtc.codegen.kernels.kernel import Call, Kernel, Site, on_a_word
 from ndtc.codegen.kernels.offers import offered
 from ndtc.codegen.kernels.plain.products import invocation
 from ndtc.codegen.library import Method
@@ -43,13 +43,18 @@ def by_events(site: Site) -> Kernel:
     return Kernel(Method.EVENTS, f"convolution, {weights.dtype.name}", cycles, weights.nbytes, write)
 
 
+def _is_one_patch(node: Node) -> bool:
+    """Whether the kernel covers its maps exactly, as one over the last bins does."""
+    return not any(node["padding"]) and tuple(node["shape"][1:]) == node["weight"].shape[2:]
+
+
 def _patch_site(site: Site) -> Site:
     """The product for one pixel of one group. Its weights and biases are those of every group."""
     node, weight = site.node, site.node["weight"]
     patch = Node(ops.INPUT, (), weight[0].size, node.dtype)
     attrs = {**node.attrs, "weight": weight.reshape(len(weight), -1), "density": 1.0}
     product = replace(node, op=ops.LINEAR, inputs=(patch,), size=len(weight) // node["groups"], attrs=attrs)
-    x_type = "int16_t" if site.x_type == "uint8_t" else site.x_type
+    x_type = "int16_t" if site.x_type == "uint8_t" and not _is_one_patch(node) else site.x_type
     return Site(product, x_type, hull(*site.x_range, 0), site.core, site.code)
 
 
@@ -67,15 +72,26 @@ def _write_patches(site: Site, patch: Site, product: Kernel, call: Call) -> list
     return [*_axes(node), *body]
 
 
+def _write_groups(site: Site, patch: Site, product: Kernel, call: Call) -> list[str]:
+    groups, x = site.node["groups"], f"&({call.x})[group * {patch.inputs}]"
+    results = f"(&{call.results}[group * {patch.outputs}])"
+    copying, x = on_a_word(call.function, patch, x) if product.reads_words else ([], f"({x})")
+    return counted(
+        groups, [*copying, *product.write(replace(call, x=x, results=results, groups=groups))], "group"
+    )
+
+
 def by_patches(site: Site) -> Iterator[Kernel]:
     patch, costs = _patch_site(site), site.core.costs[site.node.dtype]
     pixels = site.outputs // patch.outputs
-    products = offered(patch) if patch.inputs <= LARGEST_PATCH else []
+    whole = _is_one_patch(site.node)
+    products = offered(patch) if whole or patch.inputs <= LARGEST_PATCH else []
+    copying = 0 if whole else (patch.inputs + patch.outputs) * costs.copy
     for product in (each for each in products if each.method is Method.DENSE):
         yield replace(
             product,
             detail=f"convolution, {product.detail}",
-            cycles=pixels * (product.cycles + (patch.inputs + patch.outputs) * costs.copy),
-            reads_words=False,  # the patch starts on one
-            write=partial(_write_patches, site, patch, product),
+            cycles=pixels * (product.cycles + copying),
+            reads_words=False,  # each patch is made to start on one
+            write=partial(_write_groups if whole else _write_patches, site, patch, product),
         )

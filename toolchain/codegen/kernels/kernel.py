@@ -11,6 +11,7 @@ from ndtc.codegen.function import Function
 from ndtc.codegen.kernels.routines import Routines
 from ndtc.codegen.library import Method
 from ndtc.codegen.tables import ALWAYS
+from ndtc.codegen.text import BYTES
 from ndtc.graph import Node
 from ndtc.graph.bounds import Interval, product_bounds
 from ndtc.machine.core import Processor
@@ -115,3 +116,10 @@ class Kernel:
     @property
     def description(self) -> str:
         return f"{self.method.value}, {self.detail}"
+
+
+def on_a_word(function: Function, site: Site, x: str) -> tuple[list[str], str]:
+    """Lines that copy the input where the build needs it to start on a word, and its new name."""
+    start = f"ndtc_on_a_word(copy, {x}, {site.inputs * BYTES[site.x_type]})"
+    pointer = f"const {site.x_type} *const x = (const {site.x_type} *){start};"
+    return [function.local(site.x_type, "copy", site.inputs), pointer], "x"

@@ -11,8 +11,11 @@ from ndtc.codegen.kernels.thumb2.dense import dense_kernels
 from ndtc.codegen.kernels.thumb2.events import event_kernels
 from ndtc.codegen.kernels.thumb2.few_outputs import few_output_kernels
 from ndtc.codegen.kernels.thumb2.floats import float_kernels
+from ndtc.codegen.kernels.thumb2.maps import map_kernels
 from ndtc.codegen.kernels.thumb2.paired_events import paired_event_kernels
+from ndtc.codegen.kernels.thumb2.small import small_kernels
 from ndtc.codegen.tables import ALWAYS, WITH_DSP, WITH_FPU, WITH_THUMB
+from ndtc.graph import Operation, ops
 from ndtc.machine.core import Feature
 
 INTEGERS, FLOATS = ("uint8_t", "int16_t"), ("float",)
@@ -36,6 +39,7 @@ class Family:
     kernels: Callable[[Site], Iterable[Kernel]]
     needs: Needs
     x_types: tuple[str, ...]
+    op: Operation = ops.LINEAR
 
 
 FAMILIES = (
@@ -43,6 +47,8 @@ FAMILIES = (
     Family(thumb1_dense_kernels, THUMB, INTEGERS),
     Family(thumb1_event_kernels, THUMB, INTEGERS),
     Family(dense_kernels, DSP, INTEGERS),
+    Family(small_kernels, DSP, ("int16_t",)),
+    Family(map_kernels, DSP, INTEGERS, ops.CONV),
     Family(event_kernels, DSP, INTEGERS),
     Family(paired_event_kernels, DSP, ("int16_t",)),
     Family(few_output_kernels, DSP, ("uint8_t",)),
@@ -51,11 +57,11 @@ FAMILIES = (
 
 
 def offered(site: Site) -> list[Kernel]:
-    """The kernels for a matrix product that its core can run."""
+    """The kernels for a product that its core can run."""
     return [
         replace(kernel, condition=family.needs.condition)
         for family in FAMILIES
-        if site.core.has(*family.needs.features) and site.x_type in family.x_types
-        if not any(map(site.core.has, family.needs.unless))
+        if site.node.op is family.op and site.x_type in family.x_types
+        if site.core.has(*family.needs.features) and not any(map(site.core.has, family.needs.unless))
         for kernel in family.kernels(site)
     ]
