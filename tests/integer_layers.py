@@ -16,7 +16,11 @@ def _product(b, x, rng, outputs, largest, reach):
     attrs = {"bias": bias.astype(np.int64 if shift else np.int32), "shift": shift, "scale": np.ones(outputs)}
     attrs |= {"density": 0.2, "ones": 0.9, "compact": False}
     sums = b.node("linear", [x], outputs, "int32", weight=weight, **attrs)
-    # Floats hold 24 bits, so the two halves of each sum leave apart.
+    return halves(b, sums)
+
+
+def halves(b, sums):
+    """Floats hold 24 bits, so the two halves of each sum leave apart."""
     upper = b.apply("requantize", sums, shift=16, low=-(2**15), high=2**15 - 1)
     return [b.apply("to_float", half) for half in (upper, b.sub(sums, b.mul(upper, 2**16)))]
 

@@ -228,4 +228,6 @@ def map_kernels(site: Site) -> Iterator[Kernel]:
         # The copy takes stack, which is no cheaper than flash.
         size = 4 * (words + copy_words) + CALL_BYTES + code_bytes(code)
         clearing = 1.3 * copy_words if any(node["padding"]) else 0
-        yield Kernel(Method.DENSE, "convolution, int16", cycles + clearing, size, partial(_write, site, maps))
+        yield Kernel(
+            Method.DENSE, "convolution in tiles, int16", cycles + clearing, size, partial(_write, site, maps)
+        )
