@@ -57,9 +57,7 @@ class Pass:
         pool = ("r3", *self.saved, "r12", "lr")[1 if self.start is Start.BIAS else 0 :]
         held, free = pool[len(pool) - taken :], ("r0", "r1", *pool[: len(pool) - taken])
         sums = 0 if self.spikes else self.per_word * (1 + self.wide)
-        loads = self.events + (self.per_word if self.spikes else sums) + 2 * (
-            self.weight_bytes == 1
-        )
+        loads = self.events + (self.per_word if self.spikes else sums) + 2 * (self.weight_bytes == 1)
         enough = max(3, sums + 1, loads if self.in_runs else sums + 4)
         # One more run of loads in each word costs more than reading the end from the stack in each turn.
         has_spare = len(free) > enough or (self.spikes and len(free) > math.ceil(enough / 2) + 1)

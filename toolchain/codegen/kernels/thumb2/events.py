@@ -82,7 +82,7 @@ class _Events:
                 f"const uint32_t count = (uint32_t){call.x}[0];",
             ]
         scanned = f"{self.scan.routine(call.routines)}({call.x}, events)"
-        lines = [call.function.local("int32_t", "events", self.site.inputs), "NDTC_AT_MOST_TESTS(3);"]
+        lines = [call.function.local("int32_t", "events", self.scan.room), "NDTC_AT_MOST_TESTS(3);"]
         if self.scan.splits:
             return [*lines, f"const uint32_t listed = {scanned}, count = listed & 0xFFFF;"]
         return [*lines, f"const uint32_t count = {scanned};"]
@@ -99,9 +99,9 @@ class _Events:
 
         lines = [call.function.local("int64_t", "sums", site.outputs)] if full.wide else []
         lines += self._list(call)
-        splits = bool(self.scan and self.scan.splits)
+        graded_end = self.scan.room if self.scan and self.scan.splits else 0
         # An input is on one list only and costs more as a graded event, so the worst case is all graded.
-        whole = passes(full, "count", 0 if splits else (site.inputs - 1) // most)
+        whole = passes(full, "count", 0 if graded_end else (site.inputs - 1) // most)
         odd = [f"switch (ndtc_left_over(count, {most})) {{"]
         for events in range(most + 1):
             label = f"case {events}" if events < most else "default"
@@ -112,12 +112,12 @@ class _Events:
             lines += [clearing, whole, *odd, "}"]
         else:
             lines += [*odd, "}", whole]
-        if splits:
+        if graded_end:
             lines += [
                 "done = listed >> 16;",
-                passes(self._graded(MOST_GRADED), site.inputs, site.inputs // MOST_GRADED),
+                passes(self._graded(MOST_GRADED), graded_end, site.inputs // MOST_GRADED),
             ]
-            lines.append(passes(self._graded(1), site.inputs, MOST_GRADED - 1))
+            lines.append(passes(self._graded(1), graded_end, MOST_GRADED - 1))
         if full.wide:
             lines.append(f"NDTC_NARROW({call.results}, sums, {site.outputs}, {site.shift})")
         return lines

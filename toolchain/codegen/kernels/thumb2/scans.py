@@ -12,7 +12,7 @@ from ndtc.codegen.kernels.routines import SAVED, Routines, Saved, added
 from ndtc.codegen.kernels.thumb2.instructions import constant, word_load
 from ndtc.codegen.kernels.thumb2.pace import Code, Repeat, flat
 
-MOST_INPUTS = 65_535  # an index, and a count of events, each take 16 bits
+MOST_INPUTS = 65_532  # an index, and a count of events, each take 16 bits
 COUNTS_CYCLES = 28
 # r0 walks the input, r1 the list of spikes, upward, and r2 the list of graded events, downward.
 EVENT = "r12"
@@ -37,6 +37,11 @@ class Scan:
     ones: float
     turn: int = 8  # inputs
     saved: Saved = SAVED
+
+    @property
+    def room(self) -> int:
+        """The list's length. The worst-case analysis cannot tell that a last word holds fewer than four."""
+        return 4 * math.ceil(self.inputs / 4)
 
     @property
     def _registers(self) -> _Registers:
@@ -82,7 +87,7 @@ class Scan:
         turns = self.inputs // turn if self.inputs >= 2 * turn else 0
         # The position is that of a spike in a word's top byte; its leading zeros are taken off.
         code: list[str | Repeat] = ["str r1, [sp]", f"mov {r.top_bit}, #0x80000000"]
-        code += [*constant(r.position, 0x10003), *(added("r2", "r1", 4 * self.inputs) if self.splits else [])]
+        code += [*constant(r.position, 0x10003), *(added("r2", "r1", 4 * self.room) if self.splits else [])]
         if turns:
             onward = [f"adds r0, #{turn}", f"addw {r.position}, {r.position}, #{turn}"]
             loop = ["1:", *self._run(turn, 100, aside), *onward, f"cmp r0, {r.last_turn}", "bne 1b"]
