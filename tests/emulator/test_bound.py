@@ -31,6 +31,7 @@ EXACT = {
     "switch_in_a_loop": "movs r2, #3; 0: ldrb r3, [r0]; cmp r3, #2; bhi 3f; tbb [pc, r3];"
     "1: .byte (3f - 1b) / 2, (2f - 1b) / 2, (3f - 1b) / 2, 0; 2: udiv r3, r3, r3;"
     "3: subs r2, #1; bne 0b; bx lr",
+    "copy_of_either_size": "movs r2, #9; ldrb r3, [r0]; cbnz r3, 1f; movs r2, #2; 1: b.w memcpy",
     "own_subroutine": "push {lr}; bl 1f; udiv r3, r3, r3; pop {pc}; 1: push {lr}; pop {pc}",
     "halfwords_as_words": "ldrb r2, [r0]; ldr r2, [r0, r2, lsl #1]; bx lr",
     "tail_call": "nop; b.w sentinel_starts_a_count",
@@ -50,7 +51,11 @@ REFUSED = {
 
 @pytest.fixture(scope="module")
 def program():
-    return assemble(EXACT | {name: body for name, (body, _) in REFUSED.items()})
+    return assemble(
+        EXACT
+        | {"memcpy": "1: subs r2, #1; bne 1b; bx lr"}
+        | {name: body for name, (body, _) in REFUSED.items()}
+    )
 
 
 @pytest.mark.parametrize("name", EXACT)

@@ -15,13 +15,17 @@ Value = Any  # one of the four above; narrowing a union would cost the inner loo
 MASK = 0xFFFF_FFFF
 LOST = "lost"
 LISTED = 4  # it was read from an array on the stack
+_GAP_SHIFT, _TRAIT_BITS = 3, 24
 _MOST_TERMS = 3
 _unknowns = count()
 
 
 def unknown(hint: int = 0, traits: int = 0) -> Value:
-    """The traits end its name: those of its two lowest bits that were seen to vary, and LISTED."""
-    return ((next(_unknowns) << 3 | traits, 1),), hint
+    """The traits end its name: those of its two lowest bits that were seen to vary, LISTED, and a gap.
+
+    With a gap, it stands for either 0 or that.
+    """
+    return ((next(_unknowns) << _TRAIT_BITS | traits, 1),), hint
 
 
 def is_listed(pointer: Value) -> bool:
@@ -45,7 +49,7 @@ def outcome(operation: str, a: Value, b: Value, hint: int = 0) -> Value:
     """The result of an operation that is not followed. The same operands give the same unknown."""
     if a is None or b is None or a is LOST or b is LOST:
         return unknown(hint)
-    return ((hash((operation, frozenset([a, b]) if operation == "and" else (a, b))) << 3, 1),), hint
+    return ((hash((operation, frozenset([a, b]) if operation == "and" else (a, b))) << _TRAIT_BITS, 1),), hint
 
 
 def signed(word: int) -> int:
@@ -92,6 +96,15 @@ def subtract(a: Value, b: Value) -> Value:
     return add(a, scale(b, -1))
 
 
+def choices(value: Value) -> list[Value]:
+    """The two constants that were joined to make it, or else itself."""
+    if type(value) is tuple and len(value[0]) == 1:
+        ((name, factor),), offset = value
+        if gap := name % (1 << _TRAIT_BITS) >> _GAP_SHIFT:
+            return [offset, (offset + factor * gap) & MASK]
+    return [value]
+
+
 def alignments(pointer: Value) -> list[Value]:
     """Values whose two lowest bits are known, which together stand for it."""
     if type(pointer) is int:
@@ -115,5 +128,7 @@ def join(a: Value, b: Value, made: dict[tuple, tuple]) -> Value:
     terms_b, offset_b = b if type(b) is tuple else ((), b)
     distance = signed((offset_b - offset_a) & MASK)
     odd = low_bits(a) | low_bits(b) | distance & 3
-    terms = made.setdefault((terms_a, terms_b, distance), unknown(traits=odd)[0])
+    gap = abs(distance) << _GAP_SHIFT
+    traits = odd if terms_a or terms_b or gap >> _TRAIT_BITS else odd | gap
+    terms = made.setdefault((terms_a, terms_b, distance), unknown(traits=traits)[0])
     return terms, offset_a if distance >= 0 else offset_b

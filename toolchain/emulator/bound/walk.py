@@ -7,7 +7,7 @@ from ndtc.emulator.bound import flags, routines
 from ndtc.emulator.bound.flow import TRAPS, Block, Flow, Loop, Unbounded
 from ndtc.emulator.bound.frontier import RETURN, Frontier, SeparatePaths, Turning
 from ndtc.emulator.bound.state import Marker, State, looser
-from ndtc.emulator.bound.values import alignments
+from ndtc.emulator.bound.values import alignments, choices
 from ndtc.emulator.operation import LR, PC, SP
 from ndtc.emulator.program import Program
 from ndtc.machine.core import Core
@@ -70,16 +70,18 @@ class Walker:
 
     def _run_each_path(self, entry: int, state: State, return_address: int) -> Frontier:
         """How much is left for a copy's last loop depends on alignment, which joining paths would blur."""
-        call = SeparatePaths(return_address, {})
-        if self._run_apart(entry, state.copy(), call):
-            return call
         # Some copies first move as many bytes as it takes to align a pointer.
-        call = SeparatePaths(return_address, {})
-        for pointers in product(*map(alignments, state.registers[:2])):
-            state.registers[:2] = pointers
-            if not self._run_apart(entry, state.copy(), call):
-                raise Unbounded(f"the size given to {self._program.describe(entry)} depends on data")
-        return call
+        for split in (choices, alignments):
+            call = SeparatePaths(return_address, {})
+            *pointers, size = state.registers[:3]
+            for arguments in product(*map(split, pointers), choices(size)):
+                trial = state.copy()
+                trial.registers[:3] = arguments
+                if not self._run_apart(entry, trial, call):
+                    break
+            else:
+                return call
+        raise Unbounded(f"the size given to {self._program.describe(entry)} depends on data")
 
     def _run_apart(self, entry: int, state: State, call: SeparatePaths) -> bool:
         """Whether the paths were few enough to follow."""
