@@ -2,10 +2,10 @@
 
 import math
 
-from ndtc.codegen.detector import thumb2
+from ndtc.codegen.detector import thumb1, thumb2
 from ndtc.codegen.detector.layout import channel_fields, run_frames
 from ndtc.codegen.kernels.routines import Routines
-from ndtc.codegen.tables import WITH_DSP
+from ndtc.codegen.tables import WITH_DSP, WITH_THUMB
 from ndtc.codegen.text import Names, literal
 from ndtc.detector import Detector
 from ndtc.detector.definition import MIDDLE_BITS
@@ -41,8 +41,9 @@ def detector_sources(detector: Detector, processor: Processor, name: str) -> dic
     routines, calls = Routines(name, Names()), []
     parameters = [f"{name}_channel_group *groups", "const int16_t *frames", "int32_t count"]
     parameters += ["const int32_t *averages"] if detector.reference == "average" else []
-    if processor.has("dsp"):
-        calls.append((WITH_DSP, thumb2.add_scan(routines, detector, parameters)))
+    for feature, condition, kernels in (("dsp", WITH_DSP, thumb2), ("thumb", WITH_THUMB, thumb1)):
+        if processor.has(feature):
+            calls.append((condition, kernels.add_scan(routines, detector, parameters)))
     shortest = math.floor(detector.bin_frames)
     values = {
         "name": name,
