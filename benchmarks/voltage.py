@@ -3,7 +3,6 @@
 import subprocess
 import sys
 import tempfile
-import zipfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,17 +11,21 @@ import numpy as np
 from peers import cmsis_dsp
 from peers.building import SETTINGS, link_peer
 from scipy import signal
+from synthetic_voltage import RATE_HZ, save_voltage, synthesised
 from tables import table, times
 
+import ndtc
 from ndtc.build.cross import link_program
 from ndtc.codegen.detector import detector_sources
 from ndtc.detector import Definition, Detector
 from ndtc.emulator import Machine, read_elf
 from ndtc.machine.core import Core, load_core
 from ndtc.metrics import r2
+from ndtc.recordings import load_recording
 from ndtc.support.firmware_files import firmware_sources
 
-CHANNELS, RATE_HZ, BLOCK = 96, 30_000, 30
+CHANNELS, BLOCK = 96, 30
+JANGO_SECONDS = 180
 CORES = ("cortex-m4", "cortex-m33", "cortex-m0plus")
 DEFAULT = Detector(RATE_HZ, 0.02, (-1,) * CHANNELS, power=True)
 FILTERS = {
@@ -167,20 +170,12 @@ def cycles() -> str:
     return table(["Core", "Filter", "ndtc", "CMSIS-DSP", "Its biquads alone", "Speed-up"], rows, 2)
 
 
-def _save_repeated(path: Path, second: np.ndarray, seconds: int) -> None:
-    np.savez(path, rate_hz=RATE_HZ)
-    with zipfile.ZipFile(path, "a") as archive, archive.open("samples.npy", "w", force_zip64=True) as member:
-        header = {"descr": "<i2", "fortran_order": False, "shape": (seconds * RATE_HZ, CHANNELS)}
-        np.lib.format.write_array_header_1_0(member, header)
-        member.writelines([second.tobytes()] * seconds)
-
-
 def host() -> str:
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "ndtc", "features", "raw.npz", "--bin", "0.02", "-o", "day.npz"]
         for seconds in (1, 60, 300):  # the first fills the build cache
-            _save_repeated(Path(folder, "raw.npz"), voltage(RATE_HZ), seconds)
+            save_voltage(Path(folder, "raw.npz"), [voltage(RATE_HZ)] * seconds, seconds * RATE_HZ)
             printed = subprocess.check_output([sys.executable, "-c", USAGE, *command], cwd=folder, text=True)
             spent, kilobytes = map(float, printed.split()[-2:])
             rows.append(
@@ -189,12 +184,49 @@ def host() -> str:
     return table(["Voltage", "Processor time", "Times real time", "Peak memory"], rows[1:])
 
 
+def whole_path() -> str:
+    """SSCDL, trained on one day's counts, on voltage synthesised from the first minutes of a later day."""
+    from workloads import data_file, sscdl_checkpoint  # they import PyTorch
+
+    day, rows = load_recording(data_file("jango/jango_20160711.npz")), []
+    assert day.bin_s and day.behaviour is not None
+    bins = round(JANGO_SECONDS / day.bin_s)
+    counts, beside = day.counts[:bins], {"vel": day.behaviour[:bins], "eval_mask": day.mask[:bins]}
+    with tempfile.TemporaryDirectory() as folder:
+        raw, features = Path(folder, "synthetic.npz"), Path(folder, "day.npz")
+        chunks = synthesised(counts, day.bin_s, data_file("raw/n1_96ch.npz"))
+        save_voltage(raw, chunks, JANGO_SECONDS * RATE_HZ, **beside)
+        command = ["features", str(raw), "--bin", str(day.bin_s), "-o", str(features)]
+        subprocess.run([sys.executable, "-m", "ndtc", *command], check=True, stdout=sys.stderr)
+        decoder = ndtc.export(sscdl_checkpoint(), features, from_voltage=True)
+        on_counts = decoder.profile({"counts": counts, "bin_s": day.bin_s, **beside}, "host")
+        found = decoder.profile(raw, "nrf52840")
+        found.raise_if_faulty()
+        wrong = np.abs(load_recording(features).counts - counts.astype(int)).sum() / counts.sum()
+    voltage, energy = found["voltage"], found["energy"]
+    rows += [
+        ["Load, mean", f"{voltage['load']:.1%}"],
+        ["Load, proved worst case", f"{found['latency']['share_of_bin']:.1%}"],
+    ]
+    rows += [["Longest wait for an output", f"{voltage['delay_s'] * 1e3:.1f} ms"]]
+    rows += [["Buffer", f"{voltage['buffer_blocks']} blocks, {voltage['buffer_bytes']:,} bytes"]]
+    rows += [
+        ["Power, estimated", f"{energy['mean_watts'] * 1e3:.1f} mW"],
+        ["Spikes missed or added", f"{wrong:.1%}"],
+    ]
+    rows += [["Task R² from the voltage", f"{found['task']['r2']:.4f}"]]
+    rows += [["Task R² from the counts", f"{on_counts['task']['r2']:.4f}"]]
+    return table(["SSCDL from 96 channels at 30 kHz, on an nRF52840", ""], rows)
+
+
+PARTS = {"cycles": cycles, "host": host, "whole-path": whole_path}
+
+
 @click.command(help=__doc__)
-@click.argument("parts", nargs=-1, type=click.Choice(["cycles", "host"]))
+@click.argument("parts", nargs=-1, type=click.Choice(PARTS))
 def main(parts: tuple[str, ...]) -> None:
-    for name, part in {"cycles": cycles, "host": host}.items():
-        if name in parts or not parts:
-            click.echo(part() + "\n")
+    for name in parts or PARTS:
+        click.echo(PARTS[name]() + "\n")
 
 
 if __name__ == "__main__":

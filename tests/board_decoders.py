@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from neurobench_models import trained
 from torch import nn
+from voltage_decoders import voltage_case
 
 import ndtc
 from ndtc.models.checkpoints import load_decoder
@@ -76,12 +77,18 @@ def case(name, data=None):
         case "floats":
             features = random.standard_normal((STEPS, 13)).astype(np.float32)
             return _case(Leaky(), features, tolerance=1 - 1e-11)
+        case "voltage":
+            return voltage_case("uneven")
         case "odd sizes":
             return _case(OddSizes(), random.poisson(0.15, (STEPS, 133)))
 
 
 def extreme_inputs(example, steps=100):
     ordinary, rng = example.inputs[:steps], np.random.default_rng(0)
+    if ordinary.dtype == np.int16:
+        return np.concatenate(
+            [example.inputs[:900], rng.choice(np.int16([-32768, 32767]), (300, ordinary.shape[1]))]
+        )
     limits = [0, 1, 255] if ordinary.dtype == np.uint8 else [1e-39, 0, -3e38, 3e38, 1e-45, -1e10, 1, -0.0]
     held = [np.full_like(ordinary, limit) for limit in limits]
     mixed = rng.choice(limits, ordinary.shape).astype(ordinary.dtype)

@@ -19,7 +19,7 @@ from ndtc.build.compiler import zig
 HERE = Path(__file__).with_name("boards")
 MEMORY_ROUTINES = Path(__file__).parents[1] / "firmware" / "mcu" / "memory.c"
 SOFT_FLOAT = [MEMORY_ROUTINES.with_name(name) for name in ("soft_float.c", "soft_float_fast.S")]
-KINDS = ("demo", "sscdl", "floats", "odd sizes")
+KINDS = ("demo", "sscdl", "floats", "odd sizes", "voltage")
 STRICT = ("-Wall", "-Wextra", "-pedantic", "-Werror")
 
 
@@ -162,9 +162,8 @@ def compile_product(build, library, folder):
         command += core.flags.split()
     flags = ["-ffreestanding", "-O2", *STRICT, *build.option.flags.split()]
     flags += [] if "-std=" in build.option.flags else ["-std=c99"]
-    return _run(
-        [*command, *flags, "-I", library, "-c", *sorted(library.glob("*.c")), HERE / "product.c"], folder
-    )
+    product = HERE / ("voltage_product.c" if build.kind == "voltage" else "product.c")
+    return _run([*command, *flags, "-I", library, "-c", *sorted(library.glob("*.c")), product], folder)
 
 
 def run_product(build, inputs, folder):
@@ -240,7 +239,7 @@ def sweep(builds):
     failures = 0
     with tempfile.TemporaryDirectory() as deployed:
         for kind, target in {(build.kind, build.target) for build in builds}:
-            case(kind).decoder.deploy(Path(deployed, target, kind), target)
+            case(kind).decoder.deploy(Path(deployed, target, kind), target, allow_late=True)
         for build in builds:
             with tempfile.TemporaryDirectory() as folder:
                 try:

@@ -2,16 +2,14 @@
 #ifndef BOARD_H
 #define BOARD_H
 
-#include "decoder.h"
+#include "decoder_voltage.h"
 
-#define SAMPLE_HZ 5000
-
-/* From now on, a timer interrupt calls on_sample_timer SAMPLE_HZ times a second. */
+/* From now on, a timer interrupt calls on_sample_timer DECODER_SAMPLE_HZ times a second. */
 void board_start_timer(void);
 void on_sample_timer(void);
 
-/* The latest high-passed voltage on a channel. */
-int board_microvolts(int channel);
+/* The converter's latest count on each channel, unfiltered. */
+void board_read_frame(int16_t frame[DECODER_CHANNELS]);
 
 /* Returns once an interrupt has set `*flag`. */
 void board_sleep_until(const volatile int *flag);

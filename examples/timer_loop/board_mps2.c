@@ -31,15 +31,18 @@ static void tick(void)
 
 void board_start_timer(void)
 {
-    SYSTICK_LOAD = CLOCK_HZ / SAMPLE_HZ - 1;
+    SYSTICK_LOAD = (uint32_t)(CLOCK_HZ / DECODER_SAMPLE_HZ) - 1;
     SYSTICK_VAL = 0;
     SYSTICK_CTRL = 7; /* on, with its interrupt, from the core's clock */
 }
 
-/* Each channel fires at its own steady rate, and a spike lasts two samples. */
-int board_microvolts(int channel)
+/* An offset, a little ripple, and on each channel spikes of five samples at its own steady rate. */
+void board_read_frame(int16_t frame[DECODER_CHANNELS])
 {
-    return samples % (100u + 3u * (uint32_t)channel) < 2 ? -90 : 5;
+    for (uint32_t channel = 0; channel < DECODER_CHANNELS; channel++) {
+        const int spike = (samples + 50u) % (300u + 9u * channel) < 5u ? 400 : 0;
+        frame[channel] = (int16_t)(500 + (int)(samples * (7u + channel) % 9u) - spike);
+    }
 }
 
 void board_sleep_until(const volatile int *flag)

@@ -9,7 +9,7 @@ def library(tmp_path_factory):
     @cache
     def deployed(kind, target="cortex-m4", name="decoder"):
         folder = tmp_path_factory.mktemp("deployed") / "with space"
-        case(kind).decoder.deploy(folder, target, name=name)
+        case(kind).decoder.deploy(folder, target, name=name, allow_late=kind == "voltage")
         return folder / "library"
 
     return deployed

@@ -18,7 +18,6 @@ STRICT = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"]
 # Where the machine can fuse a multiply and an add, compilers do so by default, which changes the bits.
 FUSING = ["-mfma"] if __cpu_features__.get("FMA3") else []
 CLANG = [zig(), "clang", "-ffreestanding", "-isystem", zig().parent / "lib" / "include"]
-TIMER_EXAMPLE, SAMPLE_US = ROOT / "examples" / "timer_loop" / "run.sh", 200
 KINDS = ["demo", "sscdl", "features"]
 
 
@@ -142,25 +141,3 @@ def test_it_passes_its_self_test_under_the_flags_of_arduino_cores_and_debug_buil
     machine = Machine(read_elf(tmp_path / "a.elf"))
     machine.call("decoder_selftest", machine.allocate(1 << 16))
     assert machine.result == 0
-
-
-def timer_example(folder, *arguments):
-    return subprocess.run([TIMER_EXAMPLE, folder, *arguments], capture_output=True, text=True, timeout=300)
-
-
-@pytest.mark.parametrize(("kind", "given", "bin_us"), [("demo", [], 10_000), ("odd sizes", ["4500"], 4500)])
-def test_the_timer_example_decodes_the_spikes_that_it_detects(kind, given, bin_us, library):
-    *lines, last = timer_example(library(kind), *given).stdout.splitlines()
-    decoder, channels = case(kind).decoder, case(kind).inputs.shape[1]
-    samples = np.arange(100 * bin_us // SAMPLE_US)
-    counts = np.zeros((100, channels), np.uint8)
-    np.add.at(counts, samples * SAMPLE_US // bin_us, samples[:, None] % (100 + 3 * np.arange(channels)) == 0)
-    expected = decoder.run(counts, target="reference")
-    assert last == "done"
-    assert [[int(word, 16) for word in line.split()] for line in lines] == expected.view(np.uint32).tolist()
-
-
-@pytest.mark.parametrize(("kind", "given"), [("demo", ["5000"]), ("odd sizes", [])])
-def test_the_timer_example_takes_no_other_bin_width_and_guesses_none(kind, given, library):
-    result = timer_example(library(kind), *given)
-    assert result.returncode != 0 and "DECODER_BIN_US" in result.stderr

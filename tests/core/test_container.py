@@ -48,8 +48,8 @@ def test_files_of_every_released_format_open_and_give_what_they_gave(path):
 
 
 def test_a_newer_format_is_refused_as_such(decoder, tmp_path):
-    (path := tmp_path / "d.ndtc").write_bytes(with_manifest(decoder, lambda m: m.update(format=2, source=0)))
-    with pytest.raises(ndtc.NdtcError, match=r"newer ndtc \(format 2"):
+    (path := tmp_path / "d.ndtc").write_bytes(with_manifest(decoder, lambda m: m.update(format=3, source=0)))
+    with pytest.raises(ndtc.NdtcError, match=r"newer ndtc \(format 3"):
         ndtc.load(path)
 
 

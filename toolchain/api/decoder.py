@@ -13,6 +13,8 @@ from ndtc.api.saturation import run_watched
 from ndtc.backends.backend import Deployment, Options, Order
 from ndtc.backends.runner import Runner
 from ndtc.container import Compiled, read_compiled, to_bytes
+from ndtc.features.host import HostDetector
+from ndtc.features.inputs import checked_frames, detected
 from ndtc.graph.interpreter import MAX_COUNT, saturate_counts
 from ndtc.machine import GENERIC_BOARD
 from ndtc.recordings import RecordingLike
@@ -56,13 +58,17 @@ class Decoder(Compiled):
     def run(
         self, counts: RecordingLike, target: PathLike = GENERIC_BOARD, **options: Unpack[Options]
     ) -> np.ndarray:
-        """The outputs for a recording, from reset: float32, time by outputs."""
-        backend, inputs = open_backend(target, **options), self.checked_inputs(counts, saturate=False)
-        if self.takes_counts and backend.quantized and inputs.dtype != np.uint8:
-            if capped := np.count_nonzero(inputs > MAX_COUNT):
-                logging.getLogger("ndtc").warning("%d counts are above %d, and saturate", capped, MAX_COUNT)
-            inputs = saturate_counts(inputs)
-        run = run_watched(self, inputs, backend)
+        """The outputs for a recording, or a detector's raw voltage, from reset: float32, time by outputs."""
+        backend = open_backend(target, **options)
+        with detected(self, counts, backend.defines, with_behaviour=False) as (data, voltage):
+            inputs = self.checked_inputs(data, saturate=False)
+            if self.takes_counts and backend.quantized and inputs.dtype != np.uint8:
+                if capped := np.count_nonzero(inputs > MAX_COUNT):
+                    logging.getLogger("ndtc").warning(
+                        "%d counts are above %d, and saturate", capped, MAX_COUNT
+                    )
+                inputs = saturate_counts(inputs)
+            run = run_watched(self, inputs, backend, voltage)
         if run.saturated_steps:
             logging.getLogger("ndtc").warning(
                 "layers saturated, on input beyond the calibration data's range: %s of %s steps; "
@@ -120,6 +126,18 @@ class Stream:
     def __init__(self, decoder: Decoder, runner: Runner, saturate: bool) -> None:
         self._decoder, self._runner, self._saturate = decoder, runner, saturate
         self._shape = (decoder.source.input.size,)
+        self._detecting: HostDetector | None = None
+
+    def feed(self, frames: ArrayLike) -> np.ndarray:
+        """The outputs of each bin that these samples complete. They are frames by channels, of any length."""
+        if (detector := self._decoder.detector) is None:
+            raise NdtcError("this decoder takes bins; to feed it voltage, export it with --from-voltage")
+        samples = checked_frames(detector, frames)
+        if (trace := self._runner.feed(samples)) is not None:
+            return trace.outputs
+        self._detecting = self._detecting or HostDetector(detector)
+        outputs = [self._runner.step(row) for row in self._detecting.feed(samples)]
+        return np.array(outputs, np.float32).reshape(-1, self._decoder.source.output.size)
 
     def step(self, counts: ArrayLike) -> np.ndarray:
         """The output for one bin."""
@@ -141,6 +159,7 @@ class Stream:
 
     def reset(self) -> None:
         self._runner.reset()
+        self._detecting = None
 
     @property
     def last_cycles(self) -> int | None:

@@ -13,6 +13,8 @@ import numpy as np
 from ndtc import __version__
 from ndtc.api.decoder import Decoder, remembers_inputs
 from ndtc.api.sources import Source, open_source
+from ndtc.api.voltage import fitted
+from ndtc.features import detector_of
 from ndtc.frontends.capture import Captured
 from ndtc.frontends.convention import Options
 from ndtc.frontends.expected import Expected
@@ -140,6 +142,7 @@ def export(
     behaviour: str | None = None,
     input_units: str | None = None,
     output_scale: float | None = None,
+    from_voltage: bool = False,
 ) -> Decoder:
     """Capture `model`, check it against its framework on `calib`, and quantize it to `tolerance`.
 
@@ -164,6 +167,7 @@ def export(
     )
     if isinstance(model, str | os.PathLike):
         check_recording(calib)  # reading the model may import PyTorch, which takes seconds
+    detector = detector_of(calib) if from_voltage else None
     source = open_source(model, weights, untrained, dt, reset, options)
     if bin_s is None and source.kind != "NIR" and dt not in NIR_STEPS:
         bin_s = dt
@@ -175,6 +179,7 @@ def export(
     # Whole numbers that a byte cannot hold, such as rates in Hz, are features.
     counts = recording.is_counts and recording.counts.max() <= MAX_COUNT
     inputs = recording.counts.astype(np.uint8 if counts else np.float32, copy=False)
+    detector = detector and fitted(detector, calib, recording, counts)
 
     conversion = units.conversion(recording)
     own = Interpreter(conversion).run(inputs) if conversion else inputs
@@ -230,4 +235,5 @@ def export(
         "agreement": {"measure": quantized.agreement.measure, "value": round(quantized.agreement.value, 7)},
         "reduction": reduction,
     }
-    return Decoder(graph, folded, quantized.graph, bin_s, source.channels or recording.channels, provenance)
+    channels = source.channels or recording.channels
+    return Decoder(graph, folded, quantized.graph, bin_s, channels, provenance, detector)

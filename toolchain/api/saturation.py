@@ -9,6 +9,7 @@ from ndtc.backends.backend import Backend
 from ndtc.container import Compiled
 from ndtc.graph import Builder, Graph
 from ndtc.quantize import saturation_points
+from ndtc.recordings.voltage import Voltage
 from ndtc.targets import open_backend
 
 # Up to this many steps, interpreting is quicker than compiling.
@@ -22,11 +23,18 @@ class Run:
     saturated_steps: dict[str, int]  # by layer, for those that have any
 
 
-def run_watched(compiled: Compiled, inputs: np.ndarray, backend: Backend) -> Run:
+def run_watched(
+    compiled: Compiled, inputs: np.ndarray, backend: Backend, voltage: Voltage | None = None
+) -> Run:
     """Every target gives the same bits, so those that cannot be watched are followed on this machine."""
     graph, clamps = compiled.quantized, saturation_points(compiled.quantized)
+
+    def on_target() -> np.ndarray:
+        trace = backend.run_voltage(compiled, voltage, inputs) if voltage else backend.run(compiled, inputs)
+        return trace.outputs
+
     if not backend.quantized or not clamps:
-        return Run(backend.run(compiled, inputs).outputs, {})
+        return Run(on_target(), {})
     if graph not in _watched:
         _watched[graph] = _with_peaks(graph)
     watched = replace(compiled, quantized=_watched[graph])
@@ -34,7 +42,7 @@ def run_watched(compiled: Compiled, inputs: np.ndarray, backend: Backend) -> Run
         values = backend.run(watched, inputs).outputs
         outputs = np.ascontiguousarray(values[:, : graph.output.size])
     else:
-        outputs = backend.run(compiled, inputs).outputs
+        outputs = on_target()
         follower = open_backend("host" if len(inputs) > MOST_INTERPRETED_STEPS else "reference")
         values = follower.run(watched, inputs).outputs
     steps = {

@@ -12,6 +12,7 @@ from ndtc.codegen.library import Stage
 from ndtc.container import Compiled
 from ndtc.machine.core import Core
 from ndtc.machine.memory import Region
+from ndtc.recordings.voltage import Voltage
 from ndtc.support.errors import NdtcError
 from ndtc.support.progress import progress
 
@@ -48,6 +49,7 @@ class Measurement:
     sleep_watts: float | None = None
     energy_source: str | None = None
     on_board: Trace | None = None  # the same steps through a port, where `trace` is the emulator's
+    voltage: dict[str, int] = field(default_factory=dict)  # the blocks and buffer that a detector needs
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,7 @@ class Backend(ABC):
     takes: ClassVar[tuple[str, ...]] = ()  # the options that it has a use for
     quantized: ClassVar[bool] = True  # it must give the reference's bits, and its counts saturate
     local: ClassVar[bool] = False  # it runs any graph on this machine, with no limit on memory
+    defines: ClassVar[bool] = False  # its detector is the NumPy definition, and not the C
 
     def __init__(
         self, target: str, port: str | None = None, pes: int | None = None, cc: str | None = None
@@ -114,6 +117,13 @@ class Backend(ABC):
 
     def measure(self, compiled: Compiled, inputs: np.ndarray) -> Measurement:
         return Measurement(self.name, self.run(compiled, inputs))
+
+    def run_voltage(self, compiled: Compiled, voltage: Voltage, features: np.ndarray) -> Trace:
+        """`features` are what the decoder's detector made of `voltage` on this machine."""
+        return self.run(compiled, features)
+
+    def measure_voltage(self, compiled: Compiled, voltage: Voltage, features: np.ndarray) -> Measurement:
+        return self.measure(compiled, features)
 
     def deploy(self, compiled: Compiled, order: Order) -> Deployment:
         raise NdtcError(f"the target {self.name} runs in Python and has no C; deploy to host or to a board")

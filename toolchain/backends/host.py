@@ -74,5 +74,5 @@ class Host(Backend):
         return Measurement(self.name, self.run(compiled, inputs), generate(compiled.quantized, HOST).stages)
 
     def deploy(self, compiled: Compiled, order: Order) -> Deployment:
-        library = generate(compiled.quantized, HOST, order.name)
+        library = generate(compiled.quantized, HOST, order.name, detector=compiled.detector)
         return Deployment(self.name, order.folder, write_deployment(order.folder, compiled, library, {}))

@@ -20,7 +20,7 @@ class InterpretedRunner(Runner):
 
 
 class Reference(Backend):
-    local = True
+    local = defines = True
 
     def open(self, compiled: Compiled) -> Runner:
         return InterpretedRunner(compiled.quantized)

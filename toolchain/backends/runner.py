@@ -39,6 +39,10 @@ class Runner(ABC):
         self.last_cycles = None if trace.cycles is None else int(trace.cycles[0])
         return trace.outputs[0]
 
+    def feed(self, samples: np.ndarray) -> Trace | None:
+        """The bins that these int16 frames complete. None where the target leaves detecting to us."""
+        return None
+
     def close(self) -> None:  # noqa: B027 - only some targets hold anything
         """Let go of a port or a process."""
 

@@ -21,6 +21,15 @@ STATE_SYMBOL = "ndtc_served_state"
 SERVER_FILES = ("mcu/frames.h", "mcu/frames.c", "mcu/server.h", "mcu/server.c")
 DIGEST_BYTES = 32
 ENTRIES = ("step", "reset", "step_events", "weights_intact", "floats_exact")
+VOLTAGE_ENTRIES = (
+    "feed",
+    "voltage_reset",
+    "frames_left",
+    "thresholds",
+    "detector_reset",
+    "detector_scan",
+    "detector_take",
+)
 
 
 @dataclass(frozen=True)
@@ -79,7 +88,7 @@ def build_image(
     units = Units(sources, board.core, cc)
     recipe = [source.read_bytes() for source in sorted(Path(__file__).parent.glob("*.py"))]
     scripts = firmware_sources("mcu/program.ld.j2", "mcu/object.ld.j2").values()
-    key = [*units.key, *recipe, *scripts, repr((board.flash, board.rams, library.heat))]
+    key = [*units.key, *recipe, *scripts, repr((board.flash, board.rams, library.heat, library.reserved))]
 
     def build(folder: Path) -> Path:
         elf = _link(folder, units.compile(folder), library, board)
@@ -88,25 +97,34 @@ def build_image(
 
     elf = cached(key, ".elf", build)
     image = _measure(elf, cached(key, ".o", lambda folder: build(folder).with_suffix(".o")), board)
-    if must_fit and (needs := excesses(image, board)):
+    if must_fit:
+        check_fit(image, board)
+    return image
+
+
+def check_fit(image: Image, board: Board) -> None:
+    if needs := excesses(image, board):
         raise NdtcError(
             f"the decoder does not fit {board.name}: it needs {', and '.join(needs)}; export it with "
             "--optimize size or --max-loss, make the model smaller, or choose a larger board"
         )
-    return image
 
 
 def _link(folder: Path, objects: list[Path], library: Library, board: Board) -> Path:
     """The ELF file, and beside it the decoder's object file, from which it is linked."""
     step, reset, *_ = entries = [f"{library.name}_{entry}" for entry in ENTRIES]
     keep = ["ndtc_start", step, reset, STATE_SYMBOL]
+    timed = [step]
+    if library.detector:
+        timed, fed = [f"{library.name}_feed"], [f"{library.name}_{entry}" for entry in VOLTAGE_ENTRIES]
+        entries, keep = entries + fed, keep + fed[:2]
     stack = stack_bytes(folder, objects, keep)
     everything = (section for name in objects for section in ObjectFile(folder / name).sections)
     variables = stack + sum(section.room for section in everything if section.is_writable)
 
     decoder = [name for name in objects if name.parent.name != "mcu"]
-    used = link(folder, "step.o", decoder, [step], render_firmware("mcu/object.ld.j2", blocks=[]), "-r", "-S")
-    blocks = place(ObjectFile(used).sections, library.heat, board, variables)
+    used = link(folder, "step.o", decoder, timed, render_firmware("mcu/object.ld.j2", blocks=[]), "-r", "-S")
+    blocks = place(ObjectFile(used).sections, library.heat, board, variables + library.reserved)
     whole = link(folder, "a.o", decoder, entries, render_firmware("mcu/object.ld.j2", blocks=blocks), "-r")
     ObjectFile(whole).export_only(set(entries))
 

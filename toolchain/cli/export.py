@@ -39,6 +39,8 @@ def summary(decoder: Decoder) -> str:
     kind = "counts" if decoder.takes_counts else "real-valued features"
     bins = f" every {decoder.bin_s * 1e3:g} ms" if decoder.bin_s else ""
     lines = [f"takes {graph.input.size} {kind}{bins} and gives {graph.output.size} outputs"]
+    if decoder.detector:
+        lines.append(f"makes them from voltage: {decoder.detector.described()}")
     lines.append(f"calls the model as {provenance['call']}")
     if task := provenance["task"]:
         score = f"R² {task['r2']:.3f}" if "r2" in task else f"an accuracy of {100 * task['accuracy']:.1f} %"
@@ -126,6 +128,9 @@ def summary(decoder: Decoder) -> str:
 )
 @click.option("--every", type=int, metavar="N", help="Answer once in N bins, and hold the output between.")
 @click.option("--delay", type=int, metavar="N", help="Answer N bins late, if the model looks ahead.")
+@click.option(
+    "--from-voltage", is_flag=True, help="Put the detector that made DATA (ndtc features) before the model."
+)
 @click.option("--step", metavar="METHOD", help="The module's step method, if it is not forward.")
 @click.option("--time-axis", type=int, metavar="N", help="The axis of the model's input that is time.")
 @click.option(

@@ -40,9 +40,12 @@ def _edges(band: str) -> tuple[float, float | None]:
 
 
 def _earlier(like: str, settings: Settings) -> Detector:
+    from ndtc.container import read_compiled
     from ndtc.features import detector_of
 
-    detector = detector_of(like)
+    detector = read_compiled(like).detector if like.lower().endswith(".ndtc") else detector_of(like)
+    if detector is None:
+        raise NdtcError(f"{like} was exported without --from-voltage, so it has no detector")
     agreeing = ["bin_s"] if settings["bin_s"] == detector.bin_s else []
     options = click.get_current_context().command.params
     if clash := [
@@ -97,7 +100,7 @@ def _designed(voltage: Voltage, settings: Settings) -> Detector:
     show_default=True,
     help="Subtract the average of all channels first.",
 )
-@click.option("--like", metavar="FILE", help="Use the detector of an earlier DAY.npz, thresholds included.")
+@click.option("--like", metavar="FILE", help="Use the detector of a DAY.npz or a .ndtc, thresholds included.")
 @click.option("--stream", metavar="NAME", help="Which voltage to read, where the file has several.")
 @click.option("--segment", type=int, metavar="N", help="Which part to read, where the clock has gaps.")
 @click.option(

@@ -54,6 +54,7 @@ def _decoder_summary(file: str) -> JsonObject:
         "values": "counts" if decoder.takes_counts else "features",
         "outputs": graph.output.size,
         "bin_s": decoder.bin_s,
+        **({"detector": decoder.detector.described()} if decoder.detector else {}),
         "channel_names": decoder.channels,
         "state_values": sum(node.size * node.attrs.get("steps", 1) for node in graph.memories),
         "layers": {n.layer: f"{n.op}, {n.inputs[0].size} to {n.size}" for n in graph.nodes if n.op.product},

@@ -9,6 +9,7 @@ import numpy as np
 
 from ndtc.codegen import loops
 from ndtc.codegen.code_memory import QUICK, CodeMemory
+from ndtc.codegen.detector.feed import with_feed
 from ndtc.codegen.dots import with_dots, write_dots
 from ndtc.codegen.function import Function
 from ndtc.codegen.kernels.routines import Routines
@@ -24,6 +25,7 @@ from ndtc.codegen.tables import Tables
 from ndtc.codegen.text import Names
 from ndtc.codegen.turns import in_turn
 from ndtc.container.encoding import graph_digest
+from ndtc.detector import Detector
 from ndtc.graph import Graph, Node, ops
 from ndtc.graph.bounds import bounds
 from ndtc.machine.core import Processor, load_processor
@@ -80,6 +82,7 @@ def generate(
     name: str = "decoder",
     loaded_above: float = math.inf,
     code: CodeMemory = QUICK,
+    detector: Detector | None = None,
 ) -> Library:
     """C for a quantized graph. It runs anywhere with the same bits; `core` and `code` decide its tuning."""
     _check_name(name)
@@ -131,6 +134,7 @@ def generate(
         loops.write_copy(function, memory, plan.graph.updates[memory])
         finish(function, memory.layer, "keep", "copy", f"{memory.size} values for a later step")
 
+    thresholds = detector and tables.add("detector", "levels", np.array(detector.thresholds, np.int32))
     files = {f"{name}_weights.h": tables.header()}
     if routines:
         files[f"{name}_kernels.h"] = routines.header()
@@ -154,10 +158,11 @@ def generate(
         "name": name,
         "NAME": name.upper(),
         "counts": counts,
+        "thresholds": thresholds,
         "inputs": graph.input.size,
         "outputs": graph.output.size,
         # Code whose weights are loaded later is shared by decoders, so it cannot vouch for one.
-        "digest": graph_digest(graph) if math.isinf(loaded_above) else "",
+        "digest": graph_digest(graph, detector) if math.isinf(loaded_above) else "",
         "stack": stack_bound(plan.graph, storage.stack_bytes + sum(local_bytes), routines.stack_bytes),
     }
     headers = list(INCLUDED)
@@ -179,4 +184,5 @@ def generate(
     files |= firmware_sources(*HEADERS)
     loaded = b"".join(table.tobytes() for table in tables.loaded().values())
     kind = np.uint8 if counts else np.float32
-    return Library(name, files, graph.input.size, graph.output.size, kind, tuple(stages), loaded, heat)
+    library = Library(name, files, graph.input.size, graph.output.size, kind, tuple(stages), loaded, heat)
+    return with_feed(library, detector, core) if detector else library

@@ -5,6 +5,8 @@ from enum import Enum
 
 import numpy as np
 
+from ndtc.detector import Detector
+
 
 class Method(Enum):
     """Which weights a product's kernel applies."""
@@ -45,3 +47,5 @@ class Library:
     stages: tuple[Stage, ...] = ()
     loaded: bytes = b""  # constants that are not in the C, and belong at the symbol `ndtc_loaded`
     heat: dict[str, float] = field(default_factory=dict)  # by table: how often a step reads each byte
+    detector: Detector | None = None  # with one, `<name>_voltage.h` declares `<name>_feed`
+    reserved: int = 0  # bytes of RAM that its caller needs, so that no weights go there

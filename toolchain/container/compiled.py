@@ -4,6 +4,7 @@ from functools import cached_property
 import numpy as np
 
 from ndtc.container.encoding import graph_digest
+from ndtc.detector import Detector
 from ndtc.graph import Graph
 from ndtc.graph.interpreter import saturate_counts
 from ndtc.recordings import RecordingLike, load_recording
@@ -21,6 +22,7 @@ class Compiled:
     bin_s: float | None = None
     channels: tuple[str, ...] | None = None
     provenance: JsonObject = field(default_factory=dict)
+    detector: Detector | None = None  # makes the graph's input of raw voltage
 
     # What this object was read from, which nothing that it writes may replace.
     made_from = frozenset[str]()
@@ -28,8 +30,8 @@ class Compiled:
 
     @cached_property
     def digest(self) -> str:
-        """Names what the firmware computes: the SHA-256 of the quantized graph."""
-        return graph_digest(self.quantized)
+        """Names what the firmware computes: the SHA-256 of the quantized graph, and of any detector."""
+        return graph_digest(self.quantized, self.detector)
 
     @property
     def takes_counts(self) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ndtc.detector import Detector
 from ndtc.graph import Graph, Node, Operation, ops
 from ndtc.support.json_object import JsonObject
 
@@ -42,9 +43,12 @@ def encode_graph(graph: Graph, arrays: dict[str, np.ndarray], with_scales: bool 
     }
 
 
-def graph_digest(graph: Graph) -> str:
+def graph_digest(graph: Graph, detector: Detector | None = None) -> str:
     """Scales change no result, so they are no part of it."""
-    return hashlib.sha256(json.dumps(encode_graph(graph, {}, with_scales=False)).encode()).hexdigest()
+    encoded = encode_graph(graph, {}, with_scales=False) | (
+        {"detector": detector.encoded()} if detector else {}
+    )
+    return hashlib.sha256(json.dumps(encoded).encode()).hexdigest()
 
 
 def decode_graph(encoded: JsonObject, array: Callable[[str], np.ndarray]) -> Graph:

@@ -10,13 +10,14 @@ import numpy as np
 
 from ndtc.container.compiled import Compiled
 from ndtc.container.encoding import decode_graph, encode_graph
+from ndtc.detector import Detector
 from ndtc.graph.spec import check, check_quantized
 from ndtc.support.archives import Archive, check_size
 from ndtc.support.errors import NdtcError
 from ndtc.support.files import PathLike
 from ndtc.support.json_object import JsonObject
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "decoder.json"
 GRAPHS = ("source", "folded", "quantized")
 MAX_BYTES = 1 << 30
@@ -30,6 +31,7 @@ def to_bytes(compiled: Compiled) -> bytes:
         "bin_s": compiled.bin_s,
         "channels": compiled.channels,
         "provenance": compiled.provenance,
+        "detector": compiled.detector and compiled.detector.encoded(),
         **{name: encode_graph(getattr(compiled, name), arrays) for name in GRAPHS},
     }
     members = {MANIFEST: json.dumps(manifest, sort_keys=True).encode()}
@@ -61,7 +63,11 @@ def _decoded(manifest: JsonObject, archive: Archive) -> Compiled:
     if channels is not None and len(channels) != source.input.size:
         raise ValueError("its channel names do not match its inputs")
     names = None if channels is None else tuple(map(str, channels))
-    return Compiled(source, folded, quantized, bin_s, names, dict(manifest["provenance"]))
+    detector = None if manifest.get("detector") is None else Detector.decoded(manifest["detector"])
+    form = (source.input.size, quantized.input.dtype != "int32", bin_s)
+    if detector and (detector.features, detector.power, detector.bin_s) != form:
+        raise ValueError("its detector does not match its inputs")
+    return Compiled(source, folded, quantized, bin_s, names, dict(manifest["provenance"]), detector)
 
 
 def read_compiled(path: PathLike) -> Compiled:

@@ -172,7 +172,7 @@ class Detector:
         return ", ".join(parts)
 
     def encoded(self) -> dict[str, Any]:
-        return msgspec.to_builtins(self)
+        return msgspec.to_builtins(Detector.decoded(msgspec.to_builtins(self)))  # 250 and 250.0 become one
 
     @staticmethod
     def decoded(fields: object) -> Detector:

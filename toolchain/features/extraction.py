@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ndtc.detector import Detector
+from ndtc.detector import Definition, Detector
 from ndtc.features.host import HostDetector
 from ndtc.recordings.voltage import Voltage
 from ndtc.recordings.voltage.source import INT16
@@ -17,6 +17,8 @@ from ndtc.support.progress import progress
 RATE_TOLERANCE = 1e-4
 # In counts. A flat channel's output is rounding alone, which must make no events.
 SMALLEST_THRESHOLD = 0.5
+
+Running = type[Definition] | type[HostDetector]
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,10 +50,12 @@ def check_fit(detector: Detector, voltage: Voltage) -> None:
         )
 
 
-def _pass(detector: Detector, voltage: Voltage, task: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _pass(
+    detector: Detector, voltage: Voltage, task: str, kind: Running = HostDetector
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Each chunk, and the crossings and power of the bins that it completes. Both passes share one build."""
     check_fit(detector, voltage)
-    running = HostDetector(replace(detector, power=True))
+    running = kind(replace(detector, power=True))
     with progress(task, voltage.frames) as advance:
         for chunk in voltage.chunks():
             yield chunk, running.feed(chunk)
@@ -70,11 +74,11 @@ def calibrate(detector: Detector, voltage: Voltage, threshold: float) -> Detecto
     return detector.with_thresholds(np.minimum(threshold * rms, -least))
 
 
-def extract(detector: Detector, voltage: Voltage) -> Features:
+def extract(detector: Detector, voltage: Voltage, running: Running = HostDetector) -> Features:
     values = np.empty((detector.whole_bins(voltage.frames), detector.features), detector.dtype)
     power, on_rails = np.zeros((2, detector.channels))
     done = looked_at = 0
-    for chunk, rows in _pass(detector, voltage, "Detecting"):
+    for chunk, rows in _pass(detector, voltage, "Detecting", running):
         values[done : done + len(rows)] = rows[:, : detector.features]
         power += rows[:, detector.channels :].sum(axis=0, dtype=np.float64)
         some = chunk[::17]

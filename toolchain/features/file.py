@@ -68,7 +68,7 @@ def save_features(
 
 
 def detector_of(source: object) -> Detector:
-    """The one that made a file."""
+    """The one that made a file of features."""
     refusal = "was not written by ndtc features, so it names no detector"
     if not isinstance(source, str | os.PathLike):
         raise NdtcError(f"data that is not a file {refusal}; give the path of one that was")

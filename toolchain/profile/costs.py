@@ -3,6 +3,7 @@
 import numpy as np
 
 from ndtc.backends.backend import Measurement
+from ndtc.detector import Detector
 from ndtc.machine.deadline import ALLOWANCE, is_on_time
 from ndtc.support.json_object import JsonObject
 
@@ -21,6 +22,20 @@ def cost_figures(run: Measurement, bin_s: float | None) -> dict[str, object]:
         "memory": dict.fromkeys(("flash", "ram", "fits")) | run.memory,
         "energy": _energy(run, bin_s, latency["mean_s"]),
         "details": (run.on_board or run.trace).details,
+    }
+
+
+def voltage_figures(run: Measurement, detector: Detector) -> dict[str, object]:
+    """`load` is the mean share of the core, and `delay_s` the most from a bin's last block to its output."""
+    figures = {"detector": detector.described(), "channels": detector.channels, "rate_hz": detector.rate_hz}
+    if run.trace.cycles is None or not run.clock_hz:
+        return figures
+    mean, longest = float(run.trace.cycles.mean()), run.voltage.get("longest_call")
+    return figures | {
+        "cycles_per_sample": mean / float(detector.bin_frames) / detector.channels,
+        "load": mean / detector.bin_s / run.clock_hz,
+        "delay_s": longest and longest / run.clock_hz,
+        **run.voltage,
     }
 
 

@@ -101,7 +101,8 @@ def cycle_rows(figures: Figures) -> Rows:
         measured = cycles["measured"] or {"mean": None, "max": None}
         label = "Cycles, measured" if cycles["measured"] else "Cycles, measured (the board has no counter)"
         rows.append([label, *(number(measured.get(key)) for key in keys)])
-    return [*rows, ["Latency, emulated", *(with_unit(latency[f"{key}_s"], "s") for key in keys)]]
+    label = "Busy, emulated" if "voltage" in figures else "Latency, emulated"
+    return [*rows, [label, *(with_unit(latency[f"{key}_s"], "s") for key in keys)]]
 
 
 def task_rows(figures: Figures) -> Rows:
@@ -197,6 +198,20 @@ def energy_sentence(figures: Figures) -> str | None:
     asleep = energy["joules_asleep"]
     sleep = "sleep left out" if asleep is None else f"{with_unit(asleep, 'J')} of it asleep"
     return f"{with_unit(energy['joules_per_step'], 'J')} a step ({sleep}){power}"
+
+
+def voltage_sentence(figures: Figures) -> str | None:
+    if not (voltage := figures.get("voltage")):
+        return None
+    parts = [voltage["detector"]]
+    if "load" in voltage:
+        cycles, load = voltage["cycles_per_sample"], percent(voltage["load"])
+        parts.append(f"{cycles:.1f} cycles a sample in all, {load} of the core")
+    if "buffer_bytes" in voltage:
+        blocks, frames, size = (voltage[key] for key in ("buffer_blocks", "block_frames", "buffer_bytes"))
+        parts.append(f"an output within {with_unit(voltage['delay_s'], 's')} of its last block")
+        parts.append(f"a buffer of {blocks} blocks of {frames} frames ({size:,} bytes)")
+    return "; ".join(parts)
 
 
 def remarks(figures: Figures) -> list[str]:

@@ -7,16 +7,18 @@ from typing import Any, Unpack
 import numpy as np
 
 from ndtc import __version__, metrics
-from ndtc.backends.backend import Measurement, Options
+from ndtc.backends.backend import Backend, Measurement, Options
 from ndtc.container import Compiled
+from ndtc.features.inputs import detected
 from ndtc.graph.interpreter import MAX_COUNT
 from ndtc.machine import GENERIC_BOARD
-from ndtc.profile.costs import cost_figures
+from ndtc.profile.costs import cost_figures, voltage_figures
 from ndtc.profile.fidelity import fidelity
 from ndtc.profile.graph_runs import Interpreted
 from ndtc.profile.result import Profile
 from ndtc.recordings import Recording, RecordingLike, load_recording
 from ndtc.recordings.classes import Classes, find_classes
+from ndtc.recordings.voltage import Voltage
 from ndtc.support.errors import NdtcError
 from ndtc.support.files import PathLike, named_files
 from ndtc.support.progress import progress
@@ -32,7 +34,21 @@ def profile(
     **options: Unpack[Options],
 ) -> Profile:
     """Run `decoder` from reset through `data`, on `target` and as the float model, and compare."""
-    backend, recording = open_backend(target, **options), recording_for(decoder, data, behaviour)
+    backend = open_backend(target, **options)
+    with detected(decoder, data, backend.defines) as (features, voltage):
+        recording = recording_for(decoder, features, behaviour)
+        named = replace(recording, name=voltage.name) if voltage else recording
+        return _profile(decoder, named, voltage, backend, behaviour, named_files([data, target]))
+
+
+def _profile(
+    decoder: Compiled,
+    recording: Recording,
+    voltage: Voltage | None,
+    backend: Backend,
+    behaviour: str | None,
+    files: set[str],
+) -> Profile:
     inputs = decoder.checked_inputs(recording, saturate=backend.quantized)
     with progress("Running the float model", len(inputs)) as advance:
         interpreted = Interpreted(decoder, recording.counts, advance)
@@ -41,7 +57,7 @@ def profile(
     unscored = None if has_labels else why_unscored(recording, decoder.source.output.size, classes)
     if unscored and behaviour is not None:
         raise NdtcError(f"{recording.name}: {unscored}")
-    run = backend.measure(decoder, inputs)
+    run = backend.measure_voltage(decoder, voltage, inputs) if voltage else backend.measure(decoder, inputs)
     outputs = (run.on_board or run.trace).outputs
 
     figures = {
@@ -58,6 +74,8 @@ def profile(
         "notes": [*recording.notes, *([unscored] if unscored else [])],
     }
     figures["footprint"] = decoder.provenance.get("footprint") or figures["footprint"]
+    if decoder.detector:
+        figures["voltage"] = voltage_figures(run, decoder.detector)
     _add_firmware_layers(figures, run, interpreted)
     figures["saturations"] = _saturations(figures, recording if decoder.takes_counts else None)
     truth = None if unscored or has_labels else recording.behaviour
@@ -78,7 +96,7 @@ def profile(
             "float": metrics.scores(truth[scored], interpreted.float_outputs[scored]),
             "mismatch": metrics.mismatch(truth[scored], interpreted.float_outputs[scored]),
         }
-    read = decoder.made_from | decoder.loaded_from | named_files([data, target])
+    read = decoder.made_from | decoder.loaded_from | files
     return Profile(
         figures, outputs, interpreted.float_outputs, truth, run.trace.cycles, interpreted.rasters, read
     )

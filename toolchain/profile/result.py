@@ -1,5 +1,6 @@
 """A profile as its user has it: a table, a page and a verdict."""
 
+from ndtc.machine.deadline import CHEAPER_DETECTOR
 from ndtc.profile import phrases
 from ndtc.profile.findings import Findings
 from ndtc.profile.text import render_text
@@ -41,9 +42,12 @@ class Profile(Findings):
                 f"cannot tell whether the decoder is on time: {timing.reason}; see docs/boards.md"
             )
         if timing.good is False:
+            cheaper = (
+                CHEAPER_DETECTOR if "voltage" in self else "wider bins or fewer weights (export --max-loss)"
+            )
             raise NdtcError(
                 f"the decoder can miss its deadline on {target}: {timing.reason}; "
-                "it needs a faster target, wider bins or fewer weights (export --max-loss)"
+                f"it needs a faster target, {cheaper}"
             )
 
     def save_html(self, path: PathLike) -> None:

@@ -9,6 +9,8 @@ def render_text(figures: phrases.Figures) -> str:
     answers = [[each.question, each.answer, each.reason] for each in phrases.verdicts(figures)]
     if energy := phrases.energy_sentence(figures):
         answers.append(["Energy", "estimate", energy])
+    if voltage := phrases.voltage_sentence(figures):
+        answers += [["" if at else "Voltage", "", part] for at, part in enumerate(voltage.split("; "))]
     tables = [
         (answers, 3),
         (phrases.cycle_rows(figures), 1),

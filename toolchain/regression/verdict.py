@@ -10,6 +10,7 @@ import numpy as np
 
 from ndtc.backends.backend import Options
 from ndtc.container import Compiled
+from ndtc.features.inputs import detected
 from ndtc.machine import GENERIC_BOARD
 from ndtc.profile import Profile, phrases, profile
 from ndtc.profile.findings import figure_at
@@ -84,7 +85,8 @@ def check(
     # Reading first also keeps --record from overwriting a file of another kind.
     old = read_baseline(baseline) if not record or Path(baseline).exists() else None
     limits = merged(old.budgets if old else {}, budgets or {})
-    recording = recording_for(decoder, data, behaviour)
+    with detected(decoder, data) as (features, voltage):
+        recording = recording_for(decoder, features, behaviour)
     digest = hashlib.sha256(
         recording.counts.astype(recording.counts.dtype.newbyteorder("<")).data
     ).hexdigest()
@@ -92,7 +94,7 @@ def check(
         raise NdtcError(
             f"{baseline} was recorded on other input than {recording.name}; use that, or record again"
         )
-    found = profile(decoder, recording, target, behaviour=behaviour, **options)
+    found = profile(decoder, data if voltage else recording, target, behaviour=behaviour, **options)
     summary = found.summary()
     figures = {name: figure_at(summary, name) for name in DEFAULTS if not name.startswith("outputs.")}
     new = Baseline(

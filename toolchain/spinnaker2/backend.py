@@ -7,12 +7,21 @@ from ndtc.container import Compiled
 from ndtc.machine.memory import Region
 from ndtc.spinnaker2.chip import CHIP, CORE
 from ndtc.spinnaker2.runner import PE_BYTES, ChipRunner
+from ndtc.support.errors import NdtcError
+
+
+def _check_takes_bins(compiled: Compiled) -> None:
+    if compiled.detector:
+        raise NdtcError(
+            "SpiNNaker2 gets its input as bins from a host, not as voltage; export without --from-voltage"
+        )
 
 
 class Spinnaker2(Backend):
     takes = ("pes", "cc")
 
     def open(self, compiled: Compiled) -> ChipRunner:
+        _check_takes_bins(compiled)
         return ChipRunner(compiled, self.pes, self.cc)
 
     def measure(self, compiled: Compiled, inputs: np.ndarray) -> Measurement:
@@ -40,6 +49,7 @@ class Spinnaker2(Backend):
     def deploy(self, compiled: Compiled, order: Order) -> Deployment:
         from ndtc.spinnaker2.deployment import deploy  # it brings in NIR and SciPy
 
+        _check_takes_bins(compiled)
         return deploy(compiled, order, self.pes, self.cc)
 
     def platform(self) -> Platform:

@@ -2,6 +2,7 @@
 
 import io
 import math
+from dataclasses import asdict
 from functools import cached_property
 
 import numpy as np
@@ -11,14 +12,17 @@ from ndtc.backends.backend import Backend, Measurement, Order, Platform, trace_o
 from ndtc.backends.folder import write_deployment
 from ndtc.backends.mcu.deployment import BoardDeployment, describe_time
 from ndtc.backends.mcu.emulated import EmulatedRunner
+from ndtc.backends.mcu.fed import FedRunner, with_buffer
 from ndtc.backends.mcu.serial_runner import SerialRunner
-from ndtc.backends.runner import Runner
-from ndtc.build.image import Image, excesses
+from ndtc.backends.runner import Runner, Trace
+from ndtc.build.image import Image, check_fit, excesses
 from ndtc.container import Compiled
 from ndtc.emulator import Unbounded
 from ndtc.machine.board import Board, load_board
-from ndtc.machine.deadline import ALLOWANCE, is_on_time
+from ndtc.machine.deadline import ALLOWANCE, CHEAPER_DETECTOR, is_on_time
+from ndtc.recordings.voltage import Voltage
 from ndtc.support.errors import NdtcError
+from ndtc.support.firmware_files import render_firmware
 
 
 class Mcu(Backend):
@@ -33,17 +37,48 @@ class Mcu(Backend):
     def open(self, compiled: Compiled) -> Runner:
         if self.port is not None:
             return SerialRunner(compiled, self.board, self.port)
+        if compiled.detector:
+            return self._fed(compiled)
         return EmulatedRunner(compiled, self.board, self.cc)
 
+    def _fed(self, compiled: Compiled) -> FedRunner:
+        """With no schedule, which takes longer to prove than most runs last."""
+        runner = FedRunner(compiled, self.board, self.cc, "decoder")
+        check_fit(runner.image, self.board)
+        return runner
+
+    def run_voltage(self, compiled: Compiled, voltage: Voltage, features: np.ndarray) -> Trace:
+        if self.port is not None:  # a serial line is far too slow for voltage
+            return self.run(compiled, features)
+        return self._fed(compiled).run_voltage(voltage)
+
     def measure(self, compiled: Compiled, inputs: np.ndarray) -> Measurement:
+        if compiled.detector:
+            raise NdtcError(
+                "this decoder's cycles are mostly its detector's, so profile it on raw voltage; "
+                "--target host scores it on features"
+            )
+        return self.measure_voltage(compiled, None, inputs)
+
+    def measure_voltage(
+        self, compiled: Compiled, voltage: Voltage | None, features: np.ndarray
+    ) -> Measurement:
         board, on_board = self.board, None
         if self.port is not None:
             with SerialRunner(compiled, board, self.port) as remote:
-                on_board = trace_of(remote, inputs, self.port)
+                on_board = trace_of(remote, features, self.port)
                 board = remote.board  # any chip may answer for the generic target
         # What a decoder that is too large would cost is still worth knowing.
-        runner = EmulatedRunner(compiled, board, self.cc, must_fit=False)
-        trace = trace_of(runner, inputs, board.name)
+        runner = _emulated(compiled, board, self.cc, must_fit=False)
+        if voltage and isinstance(runner, FedRunner):
+            trace = runner.run_voltage(voltage)
+            if on_board:
+                on_board.cycles = None
+                on_board.details["voltage"] = (
+                    "the board was sent features, so only the emulator ran the detector"
+                )
+        else:
+            trace = trace_of(runner, features, board.name)
         found = Measurement(
             board.name,
             trace,
@@ -51,6 +86,7 @@ class Mcu(Backend):
             board.clock_hz,
             memory=_memory(runner.image, board),
             on_board=on_board,
+            voltage=asdict(runner.schedule) if runner.schedule else {},
             memory_timing=board.has_memory_timing,
             # A board that has reported its clock and counted its own cycles needs no description of them.
             untimed="" if on_board and on_board.cycles is not None else board.untimed,
@@ -72,7 +108,7 @@ class Mcu(Backend):
             from ndtc.backends.mcu.flash import find_probe, flash_image  # pyOCD is slow to import
 
             connected = find_probe(board, order.probe)
-        runner = EmulatedRunner(compiled, board, self.cc, order.name)
+        runner = _emulated(compiled, board, self.cc, order.name)
         worst_case = _worst_case(runner, compiled.bin_s, order.allow_late)
         image = runner.image
         images: dict[str, bytes | str] = {f"prebuilt/{order.name}.o": image.object_file.read_bytes()}
@@ -80,16 +116,26 @@ class Mcu(Backend):
             images["firmware.elf"] = image.elf.read_bytes()
             images["firmware.hex"] = _intel_hex(image.binary, board.flash.origin)
             images["firmware.bin"] = image.binary
+        if runner.schedule:
+            images[f"library/{order.name}_buffer.h"] = render_firmware(
+                "detector/buffer.h.j2", name=order.name, board=board, schedule=runner.schedule
+            )
         files = write_deployment(order.folder, compiled, runner.library, images)
         if connected:
             flash_image(image.binary, board, connected)
         probe = connected.unique_id if connected else None
         return BoardDeployment(
-            board.name, order.folder, files, board, image, worst_case, compiled.bin_s, probe
+            board.name, order.folder, files, board, image, worst_case, compiled.bin_s, probe, runner.schedule
         )
 
     def platform(self) -> Platform:
         return Platform(self.board.core, self.board.regions, self.board.clock_hz)
+
+
+def _emulated(
+    compiled: Compiled, board: Board, cc: str | None, name: str = "decoder", must_fit: bool = True
+) -> EmulatedRunner:
+    return (with_buffer if compiled.detector else EmulatedRunner)(compiled, board, cc, name, must_fit)
 
 
 def _memory(image: Image, board: Board) -> dict[str, object]:
@@ -124,12 +170,14 @@ def _worst_case(runner: EmulatedRunner, bin_s: float | None, allow_late: bool) -
         raise NdtcError(f"cannot bound the worst case: {error}; --allow-late deploys it unchecked") from error
     if bin_s is not None and not is_on_time(cycles, board.clock_hz, bin_s) and not allow_late:
         faster = "" if board.core.has("fpu") else " or a core with an FPU"
+        cheaper = f"{faster}, wider bins, or fewer weights (export --max-loss)"
+        if runner.schedule:
+            cheaper = f", {CHEAPER_DETECTOR}"
         megahertz = math.ceil(cycles * ALLOWANCE / bin_s / 1e6)
         raise NdtcError(
             f"the decoder can miss its deadline on {board.name}: its worst case is "
             f"{describe_time(cycles, board, bin_s)}, and a chip may take {ALLOWANCE - 1:.0%} more; "
-            f"it needs a clock of {megahertz:,} MHz"
-            f"{faster}, wider bins, or fewer weights (export --max-loss); --allow-late deploys it anyway"
+            f"it needs a clock of {megahertz:,} MHz{cheaper}; --allow-late deploys it anyway"
         )
     return cycles
 

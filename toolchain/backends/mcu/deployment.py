@@ -1,8 +1,9 @@
 """What a deploy for a board made."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from ndtc.backends.backend import Deployment
+from ndtc.backends.mcu.schedule import Schedule
 from ndtc.build.image import Image
 from ndtc.machine.board import Board
 
@@ -14,6 +15,7 @@ class BoardDeployment(Deployment):
     worst_case: int | None  # emulated cycles; None only where a late decoder was allowed
     bin_s: float | None
     probe: str | None  # the ID of the probe that flashed it
+    schedule: Schedule | None = None  # with a detector
 
     def summary(self) -> dict[str, object]:
         return super().summary() | {
@@ -22,6 +24,7 @@ class BoardDeployment(Deployment):
             "cycles": {"worst_case": self.worst_case},
             "bin_s": self.bin_s,
             "probe": self.probe,
+            **({"voltage": asdict(self.schedule)} if self.schedule else {}),
         }
 
     def __str__(self) -> str:
@@ -41,6 +44,11 @@ class BoardDeployment(Deployment):
             *(f"{kind:<12}{_homes(sizes)}" for kind, sizes in image.placed.items() if sizes),
             f"worst case  {describe_time(self.worst_case, board, self.bin_s)}{caveat}",
         ]
+        if schedule := self.schedule:
+            lines.append(
+                f"buffer      {schedule.buffer_blocks} blocks of {schedule.block_frames} frames, "
+                f"{schedule.buffer_bytes:,} bytes, counted in RAM; the worst case covers a bin's blocks"
+            )
         spare = [name for name, ram in board.memories.items() if ram.spare]
         if spare and board.flash.wait_states and "flash" in image.placed["weights"]:
             lines.append(

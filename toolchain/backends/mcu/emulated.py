@@ -1,9 +1,11 @@
 """A board's firmware on the cycle-counting emulator."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
+from ndtc.backends.mcu.schedule import Schedule
 from ndtc.backends.runner import Advance, Runner, Trace
 from ndtc.build.image import STATE_SYMBOL, Image, build_image
 from ndtc.build.placement import code_memory
@@ -91,6 +93,8 @@ class FirmwareRunner(Runner):
 class EmulatedRunner(FirmwareRunner):
     """Runs the very ELF file that `deploy` writes for a decoder and a board."""
 
+    schedule: Schedule | None = None  # of one that is fed voltage
+
     def __init__(
         self,
         compiled: Compiled,
@@ -98,7 +102,9 @@ class EmulatedRunner(FirmwareRunner):
         cc: str | None = None,
         name: str = "decoder",
         must_fit: bool = True,
+        reserved: int = 0,
     ) -> None:
         board = load_board(board)
-        library = generate(compiled.quantized, board.core, name, code=CodeMemory.of(code_memory(board)))
-        super().__init__(library, board, compiled.digest, cc, must_fit)
+        code = CodeMemory.of(code_memory(board))
+        library = generate(compiled.quantized, board.core, name, code=code, detector=compiled.detector)
+        super().__init__(replace(library, reserved=reserved), board, compiled.digest, cc, must_fit)

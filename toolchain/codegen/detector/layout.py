@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from ndtc.detector import Detector
 
 # A word has a bit for each frame and the one before, and 64 bits hold the squares of so many outputs.
@@ -10,11 +12,18 @@ LONGEST_RUN = 30
 SLOTS = tuple(f"[sp, #{4 * slot}]" for slot in range(5))
 BUFFER = 4 * len(SLOTS)
 FRAME_BYTES = BUFFER + 4 * LONGEST_RUN
+# Of the four words that start a detector's state.
+LEFT_OFFSET, STARTED_OFFSET = 0, 4
 
 
 def run_frames(detector: Detector) -> int:
     """Frames in which a channel has at most one event. Two falls are never next to each other."""
     return min(max(math.ceil(detector.lock_out_s * detector.rate_hz - 1e-9), 2), LONGEST_RUN)
+
+
+def block_frames(detector: Detector) -> int:
+    """What cycles are counted and bounded for: a run, or a bin if that is shorter."""
+    return min(run_frames(detector), math.floor(detector.bin_frames))
 
 
 def channel_fields(detector: Detector) -> dict[str, tuple[str, str]]:
@@ -33,3 +42,9 @@ def channel_fields(detector: Detector) -> dict[str, tuple[str, str]]:
 
 def field_offsets(detector: Detector) -> dict[str, int]:
     return {name: 4 * index for index, name in enumerate(channel_fields(detector))}
+
+
+def state_bytes(detector: Detector) -> int:
+    """On a core, with a bin's features."""
+    channels = detector.channels * 4 * len(channel_fields(detector))
+    return 16 + channels + detector.features * np.dtype(detector.dtype).itemsize

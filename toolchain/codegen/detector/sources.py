@@ -17,6 +17,10 @@ from ndtc.support.firmware_files import firmware_sources, render_firmware
 VECTOR_LANES = 8
 
 
+def lanes_of(processor: Processor) -> int:
+    return VECTOR_LANES if processor.has("vectors") else 1
+
+
 def _shifted(value: str, shift: int) -> str:
     return f"ndtc_{'shl' if shift > 0 else 'shr'}({value}, {abs(shift)})" if shift else value
 
@@ -37,13 +41,12 @@ def _statement(step: Step) -> str:
 
 def detector_sources(detector: Detector, processor: Processor, name: str) -> dict[str, str]:
     """`<name>_detector.c`, its header, and what they include."""
-    lanes = VECTOR_LANES if processor.has("vectors") else 1
-    routines, calls = Routines(name, Names()), []
+    lanes = lanes_of(processor)
+    routines = Routines(name, Names())
     parameters = [f"{name}_channel_group *groups", "const int16_t *frames", "int32_t count"]
     parameters += ["const int32_t *averages"] if detector.reference == "average" else []
-    for feature, condition, kernels in (("dsp", WITH_DSP, thumb2), ("thumb", WITH_THUMB, thumb1)):
-        if processor.has(feature):
-            calls.append((condition, kernels.add_scan(routines, detector, parameters)))
+    condition, kernels = (WITH_DSP, thumb2) if processor.has("dsp") else (WITH_THUMB, thumb1)
+    kernel = kernels.add_scan(routines, detector, parameters) if processor.has("thumb") else None
     shortest = math.floor(detector.bin_frames)
     values = {
         "name": name,
@@ -55,7 +58,8 @@ def detector_sources(detector: Detector, processor: Processor, name: str) -> dic
         "memories": detector.filter.memories,
         "steps": [_statement(step) for step in detector.filter.steps],
         "resting": _shifted("x", detector.filter.resting_shift),
-        "routines": calls,
+        "kernel": kernel,
+        "condition": condition,
         "run_frames": run_frames(detector),
         "shortest": shortest,
         "spare": detector.bin_frames.numerator % detector.bin_frames.denominator,
@@ -70,4 +74,4 @@ def detector_sources(detector: Detector, processor: Processor, name: str) -> dic
     }
     if routines:
         files |= {f"{name}_detector_kernels.h": routines.header(), **firmware_sources("ndtc_assembly.h")}
-    return files | firmware_sources("ndtc_detector.h", "ndtc_math.h")
+    return files | firmware_sources("ndtc_detector.h", "ndtc_math.h", "ndtc_sections.h")

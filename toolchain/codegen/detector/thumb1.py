@@ -1,6 +1,6 @@
 """The detector's kernel for cores with eight registers and no long multiply.
 
-It takes one channel at a time. Each section is one pass over a buffer on the stack, and the last pass detects.
+It takes one channel at a time. Each section is a pass over a buffer on the stack, and the last pass detects.
 """
 
 from collections.abc import Sequence

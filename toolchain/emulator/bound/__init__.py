@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ndtc.emulator.bound.flow import Unbounded
+from ndtc.emulator.bound.state import Known
 from ndtc.emulator.bound.walk import MOST_INSTRUCTIONS, Walker
 from ndtc.emulator.program import Program
 from ndtc.machine import DEFAULT_CORE
@@ -21,15 +22,19 @@ __all__ = ["Unbounded", "worst_case"]
 
 
 def worst_case(
-    program: Program, function: int | str, core: Core | str = DEFAULT_CORE, regions: Sequence[Region] = ()
+    program: Program,
+    function: int | str,
+    core: Core | str = DEFAULT_CORE,
+    regions: Sequence[Region] = (),
+    arguments: Sequence[Known] = (),
 ) -> int:
-    """Cycles that no call can exceed, whatever its arguments and the contents of RAM and of the caches."""
+    """Cycles that no call can exceed, whatever RAM and the caches hold, beyond what `arguments` says."""
     entry, core = program.address(function) & ~1, load_core(core)
 
     def analyse(folder: Path) -> Path:
         try:
             with progress("Bounding the worst case, as a share of the limit", MOST_INSTRUCTIONS) as advance:
-                cycles = Walker(program, core, regions, advance).bound(entry)
+                cycles = Walker(program, core, regions, advance).bound(entry, arguments)
         except Unbounded as error:
             raise Unbounded(f"cannot bound the cycles of {function}: {error}") from None
         (folder / "cycles").write_text(str(cycles))
@@ -39,6 +44,6 @@ def worst_case(
     code = [program.elf, *(part for address, data in program.segments for part in (str(address), data))]
     return int(
         cached(
-            [*analyser, *code, repr((entry, core, [*regions], program.labels))], ".txt", analyse
+            [*analyser, *code, repr((entry, core, [*regions], program.labels, arguments))], ".txt", analyse
         ).read_text()
     )

@@ -1,5 +1,6 @@
 """The abstract machine: registers, flags, the words on the stack, and the cycles so far."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,6 +16,10 @@ ARGUMENTS = range(0xC000_0000, 0xC800_0000)
 _ARGUMENT = 0xC400_0000
 # A pointer whose hint is smaller than this is a bare index, so it could point anywhere.
 SMALLEST_ADDRESS = 0x400
+_RECORD_BYTES = 0xC0_0000
+
+# Of an argument: its value, or some of the words that it points to by their offsets, or nothing.
+Known = int | dict[int, int] | None
 
 
 class Marker(NamedTuple):
@@ -40,10 +45,19 @@ class State:
     paid: dict[Epochs, tuple[int, int]] = field(default_factory=dict)
 
     @classmethod
-    def on_entry(cls) -> State:
+    def on_entry(cls, arguments: Sequence[Known] = ()) -> State:
         registers = [unknown(_ARGUMENT) for _ in range(4)] + [None] * (REGISTER_COUNT - 4)
         registers[SP] = STACK_TOP
-        return cls(registers)
+        words: dict[int, Value] = {}
+        for register, known in enumerate(arguments):
+            if isinstance(
+                known, dict
+            ):  # only the stack's words are followed, so it lies in the caller's frame
+                registers[register] = origin = STACK_TOP + (register + 1) * _RECORD_BYTES
+                words |= {origin + offset: word for offset, word in known.items()}
+            elif known is not None:
+                registers[register] = known
+        return cls(registers, words=words)
 
     def copy(self) -> State:
         return State(

@@ -6,7 +6,7 @@ from itertools import product
 from ndtc.emulator.bound import flags, routines
 from ndtc.emulator.bound.flow import TRAPS, Block, Flow, Loop, Unbounded
 from ndtc.emulator.bound.frontier import RETURN, Frontier, SeparatePaths, Turning
-from ndtc.emulator.bound.state import Marker, State, looser
+from ndtc.emulator.bound.state import Known, Marker, State, looser
 from ndtc.emulator.bound.values import alignments, choices
 from ndtc.emulator.operation import LR, PC, SP
 from ndtc.emulator.program import Program
@@ -37,8 +37,8 @@ class Walker:
         self._advance = advance
         self._helpers: dict[int, int | None] = dict.fromkeys(routines.helpers(program))
 
-    def bound(self, entry: int) -> int:
-        state = State.on_entry()
+    def bound(self, entry: int, arguments: Sequence[Known] = ()) -> int:
+        state = State.on_entry(arguments)
         self._waits.fetch(state, entry)
         return self._call_afresh(entry, state).cycles
 

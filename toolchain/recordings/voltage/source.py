@@ -109,29 +109,30 @@ class Voltage:
         at, end = first + start, first + (self.frames if stop is None else min(stop, self.frames))
         while at < end:
             until = min((at // length + 1) * length, end)
-            yield self._as_counts(self.stream.read(at, until))
+            yield as_counts(self.stream.read(at, until), self._step, self.name)
             at = until
 
-    def _as_counts(self, stored: np.ndarray) -> np.ndarray:
-        if stored.dtype.kind == "u" and stored.itemsize == 2:  # offset binary
-            stored = (stored ^ np.uint16(0x8000)).astype(np.int16)
-        if stored.dtype.kind == "f" and self._step is not None:
-            stored = np.rint(stored.astype(np.float64) / self._step)
-        if np.can_cast(stored.dtype, np.int16):
-            return np.ascontiguousarray(stored, np.int16)
-        low, high = stored.min(), stored.max()
-        if not np.isfinite([low, high]).all():
-            raise NdtcError(f"{self.name} has a sample that is NaN or infinite")
-        if low < INT16.min or high > INT16.max:
-            cure = "raise --adc-step" if stored.dtype.kind == "f" else "scale it down"
-            raise NdtcError(
-                f"{self.name} has a sample of {low if low < INT16.min else high:g} counts, "
-                f"beyond the 16 bits that the detector takes; {cure}"
-            )
-        counts = stored.astype(np.int16, order="C")
-        if not np.array_equal(counts, stored):
-            raise NdtcError(
-                f"{self.name} holds fractions, and the firmware gets the converter's counts; "
-                "give ndtc features the value of one count, in the file's units, as --adc-step"
-            )
-        return counts
+
+def as_counts(stored: np.ndarray, step: float | None, name: str) -> np.ndarray:
+    if stored.dtype.kind == "u" and stored.itemsize == 2:  # offset binary
+        stored = (stored ^ np.uint16(0x8000)).astype(np.int16)
+    if stored.dtype.kind == "f" and step is not None:
+        stored = np.rint(stored.astype(np.float64) / step)
+    if np.can_cast(stored.dtype, np.int16):
+        return np.ascontiguousarray(stored, np.int16)
+    low, high = stored.min(), stored.max()
+    if not np.isfinite([low, high]).all():
+        raise NdtcError(f"{name} has a sample that is NaN or infinite")
+    if low < INT16.min or high > INT16.max:
+        cure = "raise --adc-step" if stored.dtype.kind == "f" else "scale it down"
+        raise NdtcError(
+            f"{name} has a sample of {low if low < INT16.min else high:g} counts, "
+            f"beyond the 16 bits that the detector takes; {cure}"
+        )
+    counts = stored.astype(np.int16, order="C")
+    if not np.array_equal(counts, stored):
+        raise NdtcError(
+            f"{name} holds fractions, and the firmware gets the converter's counts; "
+            "give ndtc features the value of one count, in the file's units, as --adc-step"
+        )
+    return counts
