@@ -65,7 +65,7 @@ def fit(
             advance(1)
             if latest and all(map(math.isfinite, latest.rank)) and (not best or latest.rank > best.rank):
                 best = copy.deepcopy(latest)
-                best.model.eval().settings["behaviour"] = recording.behaviour_name
+                best.model.eval().settings["behaviour"] = recording.behaviour_name or best.model.behaviour
                 best.model.rates = rates
                 if output is not None:
                     save_decoder(best.model, output)
