@@ -170,3 +170,13 @@ def test_an_output_that_blows_up_stays_finite():
     b.update(state, grown := b.add(b.mul(state, 1.5), x))
     graph = quantized(b.graph(x, b.div(grown, b.add(x, 1))), RNG.random((30, 1), np.float32)).graph
     assert np.isfinite(Interpreter(graph).run(np.float32([[-1], [np.nan], *[[1]] * 400]))).all()
+
+
+def test_a_state_that_turns_through_a_matrix_has_a_bound_that_the_worst_input_nears():
+    b, turn = Builder(), 0.95 * np.array([[0.8, 0.6], [-0.6, 0.8]])
+    x, state = b.input(2), b.state(np.zeros(2))
+    b.update(state, total := b.add(b.linear(state, turn), b.sub(x, 127.5)))
+    graph = b.graph(x, total)
+    worst = np.stack([255 * (np.linalg.matrix_power(turn, age)[0] > 0) for age in reversed(range(300))])
+    reached = Interpreter(graph).run(worst)[-1, 0]
+    assert reached <= proved_bounds(graph, counts=True)[state].magnitude < 1.05 * reached

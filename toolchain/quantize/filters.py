@@ -43,25 +43,47 @@ def _filter_bounds(graph: Graph, group: list[Node], known: Bounds) -> dict[Node,
         return {}
     step = np.stack([forms[graph.updates[state]] for state in states], axis=1)
     feedback, response = step[:, :, : len(states)], step[:, :, len(states) :] * reach
-    if np.abs(np.linalg.eigvals(feedback)).max() > DIED_AWAY ** (1 / LONGEST_RESPONSE):
+    initial = np.stack([state["initial"] for state in states], axis=1)
+    if (area := _area(feedback, response, initial)) is None:
         return {}
-    from_initial = np.stack([state["initial"] for state in states], axis=1)[:, :, None]
-    response = np.concatenate([response, from_initial], axis=2)
-    area = np.zeros(response.shape[:2])
+    return {state: Interval(-end, end) for state, end in zip(states, area.max(axis=0).tolist(), strict=True)}
+
+
+def _matrix_filter_bounds(graph: Graph, group: list[Node], known: Bounds) -> dict[Node, Interval]:
+    """For a state that becomes a product of itself plus something else, as a Kalman filter's does."""
+    members = {node.op: node for node in group}
+    if len(group) != 3 or members.keys() != {ops.STATE, ops.LINEAR, ops.ADD}:
+        return {}
+    state, product, total = members[ops.STATE], members[ops.LINEAR], members[ops.ADD]
+    added = [source for source in total.inputs if source not in group]
+    if graph.updates[state] is not total or len(added) != 1 or not product.size == state.size <= MOST_STATES:
+        return {}
+    reach = known[added[0]].magnitude + np.abs(product["bias"]).astype(np.float64)
+    if not np.isfinite(reach).all() or not np.isfinite(product["weight"]).all():
+        return {}
+    area = _area(product["weight"].astype(np.float64), np.diag(reach), state["initial"])
+    return {} if area is None else {state: Interval(-float(area.max()), float(area.max()))}
+
+
+def _area(feedback: np.ndarray, response: np.ndarray, initial: np.ndarray) -> np.ndarray | None:
+    """A bound for each state, from its first response to each input; None if that does not die away."""
+    if np.abs(np.linalg.eigvals(feedback)).max() > DIED_AWAY ** (1 / LONGEST_RESPONSE):
+        return None
+    response = np.concatenate([response, initial[..., None]], axis=-1)
+    area = np.zeros(initial.shape)
     while np.abs(response).max() > DIED_AWAY * area.max():
-        area += np.abs(response).sum(axis=2)
+        area += np.abs(response).sum(axis=-1)
         response = feedback @ response
-    return {
-        state: Interval(-end, end)
-        for state, end in zip(states, (1.01 * area.max(axis=0)).tolist(), strict=True)
-    }
+    return 1.01 * area
 
 
 def proved_bounds(graph: Graph, counts: bool) -> Bounds:
     known, given = bounds(graph, counts), {}
     for group in feedback_groups(graph):
         unbounded = any(math.isinf(known[node].magnitude) for node in group if node.op is ops.STATE)
-        if unbounded and (found := _filter_bounds(graph, group, known)):
+        if unbounded and (
+            found := _filter_bounds(graph, group, known) or _matrix_filter_bounds(graph, group, known)
+        ):
             given.update(found)
             known = bounds(graph, counts, given)
     return known
