@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ndtc.detector.detector import AVERAGE_SHIFT, COMPARE_SHIFT, MOST_EVENTS, Detector
+from ndtc.detector.detector import COMPARE_SHIFT, MOST_EVENTS, Detector
 from ndtc.detector.filters import SIGNAL, MultiplyAdd, Scale, Subtract
 
 # A sum of squares is three words: 32 bits, 28 bits, and the rest. That leaves room to add a run of frames.
@@ -32,7 +32,8 @@ class Definition:
         inputs = samples.astype(np.int64) << self._filter.proof.fraction_bits
         if detector.reference == "average":
             sums = samples.sum(axis=1, keepdims=True, dtype=np.int64)
-            inputs -= (sums * detector.average_factor) >> AVERAGE_SHIFT
+            shift, mantissa = detector.average_factor
+            inputs -= (_shifted(sums, shift) * mantissa) >> 16
         if len(inputs) and not self._started:
             values[self._filter.memories[0]] = _shifted(inputs[0], self._filter.resting_shift)
             self._started = True

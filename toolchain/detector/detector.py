@@ -18,7 +18,6 @@ MOST_EVENTS = 255  # in a bin: the decoder takes bytes
 # The output is compared without its last bits. The difference then has five copies of its sign.
 COMPARE_SHIFT = 3
 LOWEST_THRESHOLD = -(2 ** (OUTPUT_BITS - COMPARE_SHIFT))
-AVERAGE_SHIFT = 20
 MOST_ROUNDING_COUNTS = 2.0
 
 
@@ -147,9 +146,10 @@ class Detector:
         return math.floor(self.lock_out_s * self.rate_hz + 1e-9)
 
     @property
-    def average_factor(self) -> int:
-        """A frame's sum times this, >> AVERAGE_SHIFT, is its average at the filter's scale."""
-        return round(2 ** (self.filter.proof.fraction_bits + AVERAGE_SHIFT) / self.channels)
+    def average_factor(self) -> tuple[int, int]:
+        """A shift and a mantissa, as in the filter's steps, that take a frame's sum to its scaled average."""
+        levels = (self.channels - 1).bit_length()
+        return self.filter.proof.fraction_bits + 2 - levels, round(2 ** (14 + levels) / self.channels)
 
     def power_scale(self, frames: int) -> np.float32:
         """From a sum of squares to their mean, in counts squared."""

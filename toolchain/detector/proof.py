@@ -15,7 +15,7 @@ from ndtc.detector.filters import SIGNAL, MultiplyAdd, Scale, Section, Subtract
 VALUE_BITS = 31
 # The output leaves room to sum its squares over a run of frames, and to compare it with a threshold.
 OUTPUT_BITS = 29
-MOST_FRACTION_BITS = 14
+MOST_FRACTION_BITS = 14  # with more, the shifted sum of a frame could overflow
 _STRIDE, _MOST_FRAMES = 256, 1 << 20
 _MARGIN = 1 + 1e-6  # for the rounding of these sums themselves
 

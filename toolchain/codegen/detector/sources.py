@@ -9,7 +9,7 @@ from ndtc.codegen.tables import WITH_DSP, WITH_THUMB
 from ndtc.codegen.text import Names, literal
 from ndtc.detector import Detector
 from ndtc.detector.definition import MIDDLE_BITS
-from ndtc.detector.detector import AVERAGE_SHIFT, COMPARE_SHIFT, MOST_EVENTS
+from ndtc.detector.detector import COMPARE_SHIFT, MOST_EVENTS
 from ndtc.detector.filters import SIGNAL, MultiplyAdd, Scale, Step, Subtract
 from ndtc.machine.core import Processor
 from ndtc.support.firmware_files import firmware_sources, render_firmware
@@ -47,7 +47,7 @@ def detector_sources(detector: Detector, processor: Processor, name: str) -> dic
     parameters += ["const int32_t *averages"] if detector.reference == "average" else []
     condition, kernels = (WITH_DSP, thumb2) if processor.has("dsp") else (WITH_THUMB, thumb1)
     kernel = kernels.add_scan(routines, detector, parameters) if processor.has("thumb") else None
-    shortest = math.floor(detector.bin_frames)
+    shortest, (shift, mantissa) = math.floor(detector.bin_frames), detector.average_factor
     values = {
         "name": name,
         "NAME": name.upper(),
@@ -64,7 +64,7 @@ def detector_sources(detector: Detector, processor: Processor, name: str) -> dic
         "shortest": shortest,
         "spare": detector.bin_frames.numerator % detector.bin_frames.denominator,
         "scales": [literal(detector.power_scale(frames)) for frames in (shortest, shortest + 1)],
-        "average_shift": AVERAGE_SHIFT,
+        "average": f"ndtc_part({_shifted('sum', shift)}, {mantissa})",
         "compare_shift": COMPARE_SHIFT,
         "middle_bits": MIDDLE_BITS,
         "most_events": MOST_EVENTS,
