@@ -5,7 +5,7 @@
 #ifndef NDTC_ACTIVATIONS_H
 #define NDTC_ACTIVATIONS_H
 
-#include "ndtc_math.h"
+#include "ndtc_floats.h"
 
 NDTC_INLINE int32_t ndtc_relu(int32_t x) { return ndtc_max(x, 0); }
 NDTC_INLINE float ndtc_reluf(float x) { return ndtc_maxf(x, 0.0f); }
@@ -15,7 +15,12 @@ NDTC_INLINE float ndtc_finite(float x)
 {
     const float largest = 1e18f;
     float kept = 0.0f;
-    if (largest >= ndtc_absf(x)) {
+#if NDTC_SOFT_FLOAT
+    const bool moderate = (ndtc_bits(x) << 1u) <= (ndtc_bits(largest) << 1u);
+#else
+    const bool moderate = largest >= ndtc_absf(x);
+#endif
+    if (moderate) {
         kept = x;
     }
     return kept;
@@ -42,7 +47,7 @@ NDTC_INLINE float ndtc_from_table(float x, const float *table, float reach)
 {
     const int32_t pieces = 256;
     const int32_t half = pieces / 2;
-    const int32_t piece = ndtc_to_int(x * ((float)half / reach), -half, half - 1);
+    const int32_t piece = ndtc_scale_to_int(x, (float)half / reach, -half, half - 1);
     return table[piece + half] + (table[piece + half + pieces] * x);
 }
 
@@ -61,7 +66,7 @@ NDTC_INLINE float ndtc_exp_parts(float x, const float *powers_of_two, float *pow
     const float log2_e = 1.442695f;
     const float ln2_high = 0.6933594f; /* 355 / 512, whose multiples are exact */
     const float ln2_low = -0.00021219444f;
-    const int32_t exponent = ndtc_to_int(x * log2_e, least_exponent, greatest_exponent);
+    const int32_t exponent = ndtc_scale_to_int(x, log2_e, least_exponent, greatest_exponent);
     *power = powers_of_two[exponent - least_exponent];
     const float rest = (x - ((float)exponent * ln2_high)) - ((float)exponent * ln2_low);
     float series = rest * (1.0f / 720.0f);

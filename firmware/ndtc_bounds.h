@@ -8,6 +8,9 @@
  * NDTC_AT_MOST_TESTS(n)  Each data-dependent loop passes at most n of its exit tests per entry, and
  *                        leaves at the next. This is the tight bound for an unrolled loop that
  *                        tests once per event.
+ *
+ * A label `ndtc_pure_N` in a routine says that it changes no memory of its caller's, and that one
+ * bound, for any arguments, will do for every call.
  */
 #ifndef NDTC_BOUNDS_H
 #define NDTC_BOUNDS_H

@@ -72,15 +72,31 @@ INLINE uint32_t round_to_float(uint32_t sign, int32_t exponent, uint32_t signifi
     return round_in_range(sign, exponent, significand);
 }
 
-#define DIVIDE_BIT                                                                                   \
-    quotient <<= 1;                                                                                  \
-    if (a >= b) {                                                                                    \
-        BRANCH();                                                                                    \
-        a -= b;                                                                                      \
-        quotient++;                                                                                  \
-    }                                                                                                \
-    a <<= 1;
-#define FIVE_TIMES(code) code code code code code
+/* Of significands with b <= a < 2b: 25 bits of a / b, and below them one that says whether any is left.
+   A reciprocal that errs on the low side gives 13 bits and then 12, and the last are short by at most 3. */
+INLINE uint32_t quotient_of(uint32_t a, uint32_t b)
+{
+    const uint32_t top = (b >> 8) + 1;
+    uint32_t inverse = 46261 - (top * 15420 >> 15); /* towards 2^30 / top, by Newton's steps */
+    inverse = inverse * ((SIGN - top * inverse) >> 15) >> 15;
+    inverse = inverse * ((SIGN - top * inverse) >> 15) >> 15;
+    const uint32_t first = (a >> 9) * inverse >> 17;
+    uint32_t rest = (a << 12) - first * b;
+    const uint32_t second = (rest >> 10) * inverse >> 16;
+    uint32_t quotient = (first << 12) + second;
+    rest = (rest << 12) - second * b;
+    if (rest >= 2 * b) {
+        BRANCH();
+        rest -= 2 * b;
+        quotient += 2;
+    }
+    if (rest >= b) {
+        BRANCH();
+        rest -= b;
+        quotient++;
+    }
+    return quotient << 7 | (rest != 0);
+}
 
 uint32_t __aeabi_fdiv(uint32_t a, uint32_t b)
 {
@@ -100,9 +116,7 @@ uint32_t __aeabi_fdiv(uint32_t a, uint32_t b)
         a <<= 1;
         exponent--;
     }
-    uint32_t quotient = 0;
-    FIVE_TIMES(FIVE_TIMES(DIVIDE_BIT))
-    return round_to_float(sign, exponent, quotient << 7 | (a != 0));
+    return round_to_float(sign, exponent, quotient_of(a, b));
 }
 
 /* Numbers order as their bits do: upwards if both are positive, and downwards if not. */

@@ -74,16 +74,21 @@ def test_fixed_point_activations(name, fraction):
 
 
 def test_the_portable_root_and_rounding_are_exact():
-    source = """#include "ndtc_math.h"
+    source = """#include "ndtc_floats.h"
     void roots(float *x, int n) { for (int i = 0; i < n; i++) x[i] = ndtc_sqrt(x[i]); }
     void wholes(const float *x, int32_t *y, int n) { while (n--) y[n] = ndtc_to_int(x[n], -99, 77); }
     """
-    library = load_native({"a.c": source, **firmware_sources("ndtc_math.h")}, ["-U__SSE__", "-U__aarch64__"])
+    headers = firmware_sources("ndtc_math.h", "ndtc_floats.h")
+    library = load_native({"a.c": source, **headers}, ["-U__SSE__", "-U__aarch64__"])
     bits = np.r_[RNG.integers(0, 2**32, 200_000), RNG.integers(0, 2**23, 9_999), 0, 2**31, 0x7F800000]
     x = np.r_[bits.astype(np.uint32).view(np.float32), np.float32(np.arange(-220, 220) / 2)]
     roots, wholes = x.copy(), np.empty(len(x), np.int32)
     library.roots(roots.ctypes.data_as(ctypes.c_void_p), len(x))
     library.wholes(x.ctypes.data_as(ctypes.c_void_p), wholes.ctypes.data_as(ctypes.c_void_p), len(x))
+    every = np.arange(0x3F800000, 0x40800000, dtype=np.uint32).view(np.float32)  # significand, from 1 to 4
+    exact = np.sqrt(every)
+    library.roots(every.ctypes.data_as(ctypes.c_void_p), len(every))
+    assert np.array_equal(every, exact)
     with np.errstate(invalid="ignore"):
         assert np.array_equal(roots, np.sqrt(x), equal_nan=True)
         assert np.array_equal(wholes, applied(lambda b, v: b.apply("to_int", v, low=-99, high=77), x))

@@ -8,7 +8,7 @@ from ndtc.codegen.labels import meaning_of
 from ndtc.codegen.storage import SHORT
 from ndtc.codegen.text import C_TYPES, literal
 from ndtc.graph import Node, ops
-from ndtc.graph.bounds import INT32, Bounds
+from ndtc.graph.bounds import INT32, Bounds, span
 from ndtc.graph.ir import ordered
 from ndtc.passes.patterns import with_constant
 
@@ -24,6 +24,13 @@ def bare(expression: str) -> str:
 
 def _exponent(number: int) -> int | None:
     return number.bit_length() - 1 if number > 1 and number.bit_count() == 1 else None
+
+
+def _has_gain(node: Node) -> bool:
+    """Whether it is a product that `ndtc_scale_to_int` can take."""
+    if node.op is not ops.MUL or node.inputs[1].op is not ops.CONST:
+        return False
+    return span(node.inputs[1]["value"]).within(2.0**-60, 2.0**60)
 
 
 class Expressions:
@@ -105,19 +112,19 @@ class Expressions:
         texts = (each if isinstance(each, str) else self.value(each, user) for each in operands)
         return f"{name}({', '.join(map(bare, texts))})"
 
-    def _limited(self, general: str, by_bits: str, node: Node, x: str) -> str:
+    def _limited(self, general: str, by_bits: str, node: Node, *x: str) -> str:
         """A call that keeps `x` within a node's limits, which are mostly those of so many bits."""
         low, high = node["low"], node["high"]
         if (bits := _exponent(high + 1)) and low == -high - 1:
-            return self._call(f"{by_bits}_signed", node, x, str(bits + 1))
+            return self._call(f"{by_bits}_signed", node, *x, str(bits + 1))
         if bits and low == 0:
-            return self._call(f"{by_bits}_unsigned", node, x, str(bits))
+            return self._call(f"{by_bits}_unsigned", node, *x, str(bits))
         layer = self.function.labels.layer(node)
         limits = (
             self.function.declare("const int32_t", layer, role, literal(limit)) if limit else "0"
             for role, limit in (("lower_limit", low), ("upper_limit", high))
         )
-        return self._call(general, node, x, *limits)
+        return self._call(general, node, *x, *limits)
 
     def _requantized(self, node: Node, x: str) -> str:
         shift, low, high = node["shift"], node["low"], node["high"]
@@ -158,6 +165,9 @@ class Expressions:
             if first in self.decided:
                 return str(int(self.decided[first]))
             return f"((int32_t){self._condition(first, node)})"
+        if node.op is ops.TO_INT and first in self.text and self.is_used_once(first) and _has_gain(first):
+            x, gain = (self.value(factor, first) for factor in first.inputs)
+            return self._limited("ndtc_scale_to_int", "ndtc_scale_to", node, x, gain)
         x, scaled = self.value(first, node), with_constant(node, ops.MUL)
         if (
             scaled

@@ -33,7 +33,7 @@ from ndtc.support.errors import NdtcError
 from ndtc.support.firmware_files import firmware_sources, render_firmware
 
 INCLUDED = ("ndtc_kernels.h", "ndtc_activations.h", "ndtc_checks.h", "ndtc_sections.h")
-HEADERS = (*INCLUDED, "ndtc_events.h", "ndtc_assembly.h", "ndtc_math.h", "ndtc_bounds.h")
+HEADERS = (*INCLUDED, "ndtc_events.h", "ndtc_assembly.h", "ndtc_floats.h", "ndtc_math.h", "ndtc_bounds.h")
 ENTRIES = ("state", "reset", "step", "step_events", "input_t", "weights_intact", "floats_exact")
 # What the step and the kernels' macros call their own variables.
 RESERVED = (

@@ -9,13 +9,16 @@ from ndtc.quantize.plan import Arithmetic, Plan, Precision
 IN_FIXED_POINT = (ops.CONST, ops.SIGMOID, ops.TANH)
 # Beyond this, 32 bits would leave too few for the fraction.
 LARGEST_VALUE = 2**22
-# A product this small is quicker in float than with its input made an integer first.
-TINY_PRODUCT = 48
 
 
 def keeps_scales(node: Node) -> bool:
     """Whether the node works on a product's result as it is, with a scale for each output."""
     return is_relu(node) or node.op is ops.GATHER
+
+
+def _converts_for_nothing(product: Node) -> bool:
+    """Making a float an integer takes two float operations, and so does its share of a single output."""
+    return product.size == 1 and product.inputs[0].op is not ops.WINDOW_SUM
 
 
 def integer_nodes(graph: Graph, plan: Plan, known: Bounds, whole: set[Node]) -> set[Node]:
@@ -26,8 +29,8 @@ def integer_nodes(graph: Graph, plan: Plan, known: Bounds, whole: set[Node]) -> 
 
     def stays(node: Node) -> bool:
         if node.op.product:
-            tiny = node["weight"].size <= TINY_PRODUCT and node.inputs[0] not in members and not plan.compact
-            return plan.precision[node.layer] is not Precision.FLOAT32 and not tiny
+            as_cheap = _converts_for_nothing(node) and node.inputs[0] not in members and not plan.compact
+            return plan.precision[node.layer] is not Precision.FLOAT32 and not as_cheap
         if node.op is ops.INPUT:
             return node in whole
         if node.op.comparison:

@@ -7,6 +7,7 @@ from ndtc.codegen.kernels.kernel import Kernel, Site
 from ndtc.codegen.kernels.plain.products import plain_kernels
 from ndtc.codegen.kernels.thumb1.dense import dense_kernels as thumb1_dense_kernels
 from ndtc.codegen.kernels.thumb1.events import event_kernels as thumb1_event_kernels
+from ndtc.codegen.kernels.thumb1.floats import float_kernels as thumb1_float_kernels
 from ndtc.codegen.kernels.thumb2.dense import dense_kernels
 from ndtc.codegen.kernels.thumb2.events import event_kernels
 from ndtc.codegen.kernels.thumb2.few_outputs import few_output_kernels
@@ -46,6 +47,7 @@ FAMILIES = (
     Family(plain_kernels, NOTHING, (*INTEGERS, "int32_t", *FLOATS)),
     Family(thumb1_dense_kernels, THUMB, INTEGERS),
     Family(thumb1_event_kernels, THUMB, INTEGERS),
+    Family(thumb1_float_kernels, THUMB, FLOATS),
     Family(dense_kernels, DSP, INTEGERS),
     Family(small_kernels, DSP, ("int16_t",)),
     Family(map_kernels, DSP, INTEGERS, ops.CONV),

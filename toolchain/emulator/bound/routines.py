@@ -7,6 +7,7 @@ from ndtc.emulator.program import Program
 
 _BLOCK_COPY = re.compile(r"(__aeabi_)?mem(cpy|move|set|clr)[48]?")
 _DIVISION = re.compile(r"__(u?(div|mod|divmod)si[34]|aeabi_u?idiv(mod)?)")
+_PURE = re.compile(r"ndtc_pure_\d+")  # see ndtc_bounds.h
 _BITS = {
     re.compile(r"__((mul|div)sf3|aeabi_f(mul|div))"): 32,
     re.compile(r"__(u?(div|mod|divmod)di[34]|(mul|div)df3|aeabi_d(mul|div))"): 64,
@@ -22,6 +23,8 @@ def helpers(program: Program) -> set[int]:
     # A constant quotient may be the count of a loop.
     divisions = {each.start for each in program.functions if "idiv" in each.name}
     named = {each.start for each in program.functions if each.name.startswith("__aeabi_")}
+    marked = (program.function_at(address) for name, address in program.labels if _PURE.fullmatch(name))
+    named |= {each.start for each in marked if each}
     return named - divisions - block_copies(program)
 
 

@@ -1,17 +1,15 @@
 """The event kernel: list the inputs that are not zero, then walk that list once for each tile."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ndtc.codegen.kernels.kernel import Call, Kernel, Site
 from ndtc.codegen.kernels.thumb1.instructions import TAKEN_BRANCH, cycles_of, routine
 from ndtc.codegen.kernels.thumb1.packings import packings
-from ndtc.codegen.kernels.thumb1.scans import Scan
+from ndtc.codegen.kernels.thumb1.scans import LONGEST_LIST, Scan, part_lengths
 from ndtc.codegen.kernels.thumb1.tiles import BIAS, FRAME, POSITION, SUMS, WALKED, Tile, Tiling, X, with_sums
 from ndtc.codegen.library import Method
 
-LONGEST_LIST = 256  # it takes 8 bytes of stack for each input, so a longer input is taken in parts
 UNROLLINGS = (1, 4)
 _NEXT = [f"ldm r0!, {{r1, {X}}}", f"cmp {X}, #0"]
 
@@ -28,10 +26,7 @@ class _Events:
 
     @property
     def _scans(self) -> list[Scan]:
-        """Of each part. All but the last are alike, and end on a word."""
-        inputs = self.site.inputs
-        length = 4 * math.ceil(inputs / math.ceil(inputs / LONGEST_LIST) / 4)
-        return [Scan(min(length, inputs - first), self.site.x_type) for first in range(0, inputs, length)]
+        return [Scan(inputs, self.site.x_type) for inputs in part_lengths(self.site.inputs)]
 
     def _accumulating(self, tile: Tile) -> list[str]:
         events = [*_event(tile), "beq 2f"] * (self.unrolled - 1) + [*_event(tile), "bne 1b"]

@@ -12,6 +12,11 @@ HIGH = (*ONE_FEWER[4:], "r12", "lr")
 TAKEN_BRANCH = 3
 
 
+def instructions(text: str) -> list[str]:
+    """Semicolons part them, as do lines."""
+    return [part.strip() for part in re.split("[;\n]", text) if part.strip()]
+
+
 def constant(register: str, value: int) -> list[str]:
     """With no literal pool, which a build for execute-only memory forbids."""
     shift = max(0, value.bit_length() - 8)

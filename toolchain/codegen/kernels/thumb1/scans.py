@@ -10,6 +10,13 @@ from ndtc.codegen.text import BYTES
 # r0 walks the input, r1 the list, and r2 the columns, whose length is in r3.
 COLUMN, VALUE, WORD, TOTAL, WORD_STRIDE, END = "r4", "r5", "r6", "r7", "r12", "lr"
 WORDS_A_TURN = 4
+LONGEST_LIST = 256  # it takes 8 bytes of stack for each input
+
+
+def part_lengths(inputs: int) -> list[int]:
+    """A long input is listed in parts. All but the last are alike, and end on a word."""
+    length = 4 * math.ceil(inputs / math.ceil(inputs / LONGEST_LIST) / 4)
+    return [min(length, inputs - first) for first in range(0, inputs, length)]
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from ndtc.codegen.kernels.thumb1.instructions import (
     HIGH,
     constant,
     cycles_of,
+    instructions,
     loaded,
     moved,
     repeated_unless_equal,
@@ -26,10 +27,6 @@ POSITION = HIGH[2]  # of the tile within a column, in bytes
 BIAS, SUMS, WALKED, INPUT, END, STARTS = range(0, 24, 4)
 FRAME = STARTS + 4 * 4
 CALL_CYCLES = 45
-
-
-def _split(text: str) -> list[str]:
-    return [line.strip() for line in text.split(";") if line.strip()]
 
 
 @dataclass(frozen=True)
@@ -61,7 +58,7 @@ class Tile:
             batch = self.accumulators[first : first + len(registers)]
             lines.append(loaded(pointer, registers[: len(batch)]))
             for word, accumulators in zip(registers, batch, strict=False):
-                lines += _split(self.packing.multiplying.format(*accumulators, w=word, x=X, t=SPARE))
+                lines += instructions(self.packing.multiplying.format(*accumulators, w=word, x=X, t=SPARE))
         return lines
 
     def finish(self, biased: bool) -> list[str]:
@@ -71,7 +68,7 @@ class Tile:
         for word, accumulators in enumerate(self.accumulators):
             for home, accumulator in zip(packing.homes, accumulators, strict=True):
                 lines += moved(home, accumulator)
-            lines += _split(packing.recovering)
+            lines += instructions(packing.recovering)
             outputs = min(packing.outputs, self.outputs - word * packing.outputs)
             sums = ("r2", "r3", "r4", "r5")[: outputs * packing.sum_words]
             for first in range(0, len(sums), 2) if biased else ():
