@@ -1,4 +1,4 @@
-/* Rounding floats to integers, and their roots: the same bits with an FPU or without. */
+/* Between floats and integers, and roots: the same bits with an FPU or without. */
 #ifndef NDTC_FLOATS_H
 #define NDTC_FLOATS_H
 
@@ -94,6 +94,17 @@ NDTC_INLINE int32_t ndtc_scale_to_signed(float x, float gain, int32_t bits)
 NDTC_INLINE int32_t ndtc_scale_to_unsigned(float x, float gain, int32_t bits)
 {
     return ndtc_scale_to_int(x, gain, 0, ndtc_largest(bits));
+}
+
+/* A whole number times a power of two, from 2^-60 to 2^60. */
+NDTC_INLINE float ndtc_times_power(float whole, float power)
+{
+#if NDTC_SOFT_FLOAT
+    const uint32_t bits = ndtc_bits(whole);
+    return ndtc_from_bits((bits == 0u) ? 0u : (bits + (ndtc_bits(power) - ndtc_bits(1.0f))));
+#else
+    return whole * power;
+#endif
 }
 
 /* The root of a positive finite number. */

@@ -53,6 +53,7 @@ CASES = {
     "unsigned": ("ndtc_saturate_unsigned(a, 15)", integers, integers, lambda a, _: a.clip(0, 2**15 - 1)),
     "to_float": ("(float)a", integers, integers, lambda a, _: a.astype(np.float32)),
     "from_unsigned": ("(float)(uint32_t)a", integers, integers, lambda a, _: np.float32(a.view(np.uint32))),
+    "power": ("ndtc_times_power(a, 0x1p-9f)", integers, integers, lambda a, _: a.astype(np.float32) / 512),
     "to_int": (f"ndtc_to_int(a, -{LIMIT}, {LIMIT})", any_floats, gains, lambda a, _: whole(a)),
     "scaled": (f"ndtc_scale_to_int(a, b, -{LIMIT}, {LIMIT})", any_floats, gains, lambda a, b: whole(a * b)),
     "finite": ("ndtc_finite(a)", any_floats, gains, lambda a, _: np.where(abs(a) <= 1e18, a, 0)),

@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import numpy as np
+
 from ndtc.codegen.activations import activations_in
 from ndtc.codegen.function import Function
 from ndtc.codegen.labels import meaning_of
@@ -26,9 +28,9 @@ def _exponent(number: int) -> int | None:
     return number.bit_length() - 1 if number > 1 and number.bit_count() == 1 else None
 
 
-def _has_gain(node: Node) -> bool:
-    """Whether it is a product that `ndtc_scale_to_int` can take."""
-    if node.op is not ops.MUL or node.inputs[1].op is not ops.CONST:
+def has_gain(node: Node) -> bool:
+    """Whether it is a product with a constant that `ndtc_floats.h` can take apart."""
+    if node.op is not ops.MUL or node.dtype != "float32" or node.inputs[1].op is not ops.CONST:
         return False
     return span(node.inputs[1]["value"]).within(2.0**-60, 2.0**60)
 
@@ -165,10 +167,16 @@ class Expressions:
             if first in self.decided:
                 return str(int(self.decided[first]))
             return f"((int32_t){self._condition(first, node)})"
-        if node.op is ops.TO_INT and first in self.text and self.is_used_once(first) and _has_gain(first):
+        if node.op is ops.TO_INT and first in self.text and self.is_used_once(first) and has_gain(first):
             x, gain = (self.value(factor, first) for factor in first.inputs)
             return self._limited("ndtc_scale_to_int", "ndtc_scale_to", node, x, gain)
         x, scaled = self.value(first, node), with_constant(node, ops.MUL)
+        if (
+            first.op is ops.TO_FLOAT
+            and has_gain(node)
+            and np.all(np.frexp(node.inputs[1]["value"])[0] == 0.5)
+        ):
+            return self._call("ndtc_times_power", node, x, node.inputs[1])
         if (
             scaled
             and node.dtype == "int32"

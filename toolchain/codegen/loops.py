@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import accumulate
 
-from ndtc.codegen.expressions import Expressions, bare
+from ndtc.codegen.expressions import Expressions, bare, has_gain
 from ndtc.codegen.function import Function
 from ndtc.codegen.labels import scale_text
 from ndtc.codegen.operations import COPY, LIST
@@ -22,10 +22,16 @@ UNROLLED_OPERATIONS = {False: (640, 64), True: (32, 16)}
 RARE = 0.25
 
 
+def _computes_in_floats(node: Node) -> bool:
+    """A comparison's result is a float in name only."""
+    return node.dtype == "float32" and not node.op.comparison
+
+
 @dataclass(frozen=True)
 class LoopStyle:
     compact: bool
     rare: set[Node]  # comparisons that seldom hold, and so are worth a branch
+    soft_floats: bool
 
     @staticmethod
     def of(graph: Graph, core: Processor) -> LoopStyle:
@@ -35,10 +41,17 @@ class LoopStyle:
         )
         spikes = {x.inputs[0] for x in sparse if x.op is ops.TO_INT and x.inputs[0].op.comparison}
         # A host does better with vector code, which has no branches.
-        return LoopStyle(any(node["compact"] for node in products), set() if core.has("vectors") else spikes)
+        return LoopStyle(
+            compact=any(node["compact"] for node in products),
+            rare=set() if core.has("vectors") else spikes,
+            soft_floats=not core.has("fpu") and not core.has("vectors"),
+        )
 
-    def unrolling(self, size: int, operations: int) -> list[str]:
+    def unrolling(self, nodes: list[Node], stores: int) -> list[str]:
         """A short loop whole; else enough turns to hide its cost, dividing its length where one is near."""
+        if self.soft_floats and any(map(_computes_in_floats, nodes)):
+            return ["NDTC_UNROLL(1)"]
+        size, operations = nodes[0].size, len(nodes) + 2 * stores
         whole, partial = UNROLLED_OPERATIONS[self.compact]
         most = max(1, partial // operations)
         times = next((n for n in range(most, most // 2, -1) if size % n == 0), most)
@@ -55,7 +68,7 @@ def write_loop(function: Function, nodes: list[Node], known: Bounds, style: Loop
         return
     arrays, size = function.storage.arrays, nodes[0].size
     stored = [node for node in nodes if node in arrays]
-    unrolling = style.unrolling(size, len(nodes) + 2 * len(stored))
+    unrolling = style.unrolling(nodes, len(stored))
     expressions = Expressions(function, nodes, stored, known)
     nodes, uses = expressions.nodes, expressions.uses
 
@@ -73,7 +86,7 @@ def write_loop(function: Function, nodes: list[Node], known: Bounds, style: Loop
             # What is stored gets a name too, so that every read comes before the first write.
             shared = uses[node] > 1 or (node in stored and len(stored) > 1)
             telling = node in expressions.activations or (
-                len(text) > LONGEST_EXPRESSION and node.op is not ops.MUL_HIGH
+                len(text) > LONGEST_EXPRESSION and node.op is not ops.MUL_HIGH and not has_gain(node)
             )
             if (shared or (telling and uses[node])) and not text.replace("_", "").isalnum():
                 ctype, name = "bool" if node.op.comparison else C_TYPES[node.dtype], name_of(node)

@@ -57,9 +57,9 @@ def _widened(held: Interval, taken_in: Interval) -> Interval:
     return Interval(-outward(-held.low, -taken_in.low), outward(held.high, taken_in.high))
 
 
-def _propagate(graph: Graph, known: dict[Node, Interval], changed: set[Node]) -> None:
+def _propagate(graph: Graph, known: dict[Node, Interval], changed: set[Node], given: Bounds) -> None:
     for node in graph.nodes:
-        if node not in known or any(source in changed for source in node.inputs):
+        if node not in known or (node not in given and any(source in changed for source in node.inputs)):
             interval = node.op.bounds(node, known)
             if node.dtype == "int32":
                 # Quantizing has proved that these fit, from more than the graph itself shows.
@@ -73,15 +73,15 @@ def _propagate(graph: Graph, known: dict[Node, Interval], changed: set[Node]) ->
 def bounds(graph: Graph, counts: bool = False, given: Bounds | None = None) -> dict[Node, Interval]:
     """Every node's interval. The input is counts if it is an integer or if `counts` says so.
 
-    `given` holds the intervals of memories that were proved in another way.
+    `given` holds the intervals of nodes that were proved in another way.
     """
     known = {graph.input: Interval(0, MAX_COUNT) if counts or graph.input.dtype == "int32" else ANYTHING}
     known.update((memory, _first_value(memory)) for memory in graph.memories)
-    known.update(given or {})
-    growths = {memory: 0 for memory in graph.memories if memory not in (given or {})}
+    known.update(given := given or {})
+    growths = {memory: 0 for memory in graph.memories if memory not in given}
     changed = set(graph.nodes)
     while changed:
-        _propagate(graph, known, changed)
+        _propagate(graph, known, changed, given)
         changed = set()
         for memory in growths:
             held, taken_in = known[memory], known[graph.updates[memory]]
@@ -95,7 +95,7 @@ def bounds(graph: Graph, counts: bool = False, given: Bounds | None = None) -> d
                 changed.add(memory)
     # Widening overshoots where an update is clamped, and a memory holds only what it is given.
     known.update({memory: hull(*_first_value(memory), *known[graph.updates[memory]]) for memory in growths})
-    _propagate(graph, known, set(growths))
+    _propagate(graph, known, set(growths), given)
     return known
 
 

@@ -9,35 +9,34 @@ from dataclasses import replace
 from ndtc.graph import Builder, Graph, Node, ops
 
 
-def _function_of(graph: Graph, state: Node) -> list[Node]:
-    """The nodes that depend element-wise on the state and on constants alone."""
-    members = {state: None}
+def sole_function(graph: Graph, x: Node) -> list[Node]:
+    """`x` and what follows element-wise from it and constants, if only the last is read elsewhere."""
+    members = {x: None}
     for node in graph.nodes:
         varying = [source for source in node.inputs if source.op is not ops.CONST]
-        if node.op.elementwise and node.size == state.size and varying and all(v in members for v in varying):
+        if node.op.elementwise and node.size == x.size and varying and all(v in members for v in varying):
             members[node] = None
-    return list(members)
+    function, inside = list(members), set(members)
+    read_outside = [n for n in function if n is graph.output or not inside.issuperset(graph.users[n])]
+    return function if len(function) > 1 and read_outside == function[-1:] else []
 
 
-def _applied(function: list[Node], argument: Node) -> Node:
+def applied(function: list[Node], argument: Node) -> Node:
     values = {function[0]: argument}
     for node in function[1:]:
         operands = [values.get(source, source) for source in node.inputs]
-        value = Builder(node.layer).node(node.op, operands, node.size, node.dtype, **node.attrs)
+        value = Builder(node.layer).node(node.op, operands, argument.size, node.dtype, **node.attrs)
         values[node] = replace(value, scale=node.scale)
     return values[function[-1]]
 
 
 def _moved(graph: Graph, state: Node) -> Graph:
-    function = _function_of(graph, state)
-    inside = set(function)
-    read_outside = [n for n in function if n is graph.output or not inside.issuperset(graph.users[n])]
-    if len(function) == 1 or read_outside != function[-1:]:
+    if not (function := sole_function(graph, state)):
         return graph
     b = Builder(state.layer)
-    stored = b.state(_applied(function, b.const(state["initial"], state.dtype))["value"], function[-1].dtype)
+    stored = b.state(applied(function, b.const(state["initial"], state.dtype))["value"], function[-1].dtype)
     stored = replace(stored, scale=function[-1].scale)
-    updates = {**graph.updates, stored: _applied(function, graph.updates[state])}
+    updates = {**graph.updates, stored: applied(function, graph.updates[state])}
     # Both states stay alive until the rewrite has run, as the new update may read the old function.
     both = replace(graph, updates=updates, activations=(stored,))
     return replace(both.rewrite(lambda _, old: stored if old is function[-1] else None), activations=())

@@ -77,8 +77,9 @@ def _area(feedback: np.ndarray, response: np.ndarray, initial: np.ndarray) -> np
     return 1.01 * area
 
 
-def proved_bounds(graph: Graph, counts: bool) -> Bounds:
-    known, given = bounds(graph, counts), {}
+def proved_bounds(graph: Graph, counts: bool, assumed: Bounds | None = None) -> Bounds:
+    given = dict(assumed or {})
+    known = bounds(graph, counts, given)
     for group in feedback_groups(graph):
         unbounded = any(math.isinf(known[node].magnitude) for node in group if node.op is ops.STATE)
         if unbounded and (
@@ -87,3 +88,8 @@ def proved_bounds(graph: Graph, counts: bool) -> Bounds:
             given.update(found)
             known = bounds(graph, counts, given)
     return known
+
+
+def narrowed_bounds(graph: Graph, known: Bounds, assumed: Bounds) -> Bounds:
+    """What `known` becomes, given the intervals of some nodes."""
+    return proved_bounds(graph, math.isfinite(known[graph.input].high), assumed) if assumed else known

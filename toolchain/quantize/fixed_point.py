@@ -132,6 +132,11 @@ class FixedPoint:
             "requantize", [x], fraction, shift=shift, low=int(limits.low), high=int(limits.high)
         )
 
+    def at_one_scale(self, x: Fixed) -> Fixed:
+        """A product's result, from a scale for each element to the finest power of two that all fit."""
+        fraction = -math.frexp(float(np.max(x.scale)) * (1 + 2**-20))[1] - 1
+        return self._apply("mul_high", [x, self._integers(x.scale, fraction + 32)], fraction)
+
     def aligned(self, terms: Sequence[Term], bits: int = 31) -> list[Fixed]:
         """The terms at one scale, each within `bits`."""
         fraction = min(max(map(_needed, terms)), *(_room(term, bits) for term in terms))

@@ -2,7 +2,8 @@
 
 from ndtc.graph import Graph, Node, ops
 from ndtc.graph.bounds import Bounds
-from ndtc.passes.patterns import is_relu
+from ndtc.graph.ir import ordered
+from ndtc.passes.patterns import is_relu, with_constant
 from ndtc.quantize.plan import Arithmetic, Plan, Precision
 
 # Fixed point has these, and all that keep whole numbers whole.
@@ -14,6 +15,15 @@ LARGEST_VALUE = 2**22
 def keeps_scales(node: Node) -> bool:
     """Whether the node works on a product's result as it is, with a scale for each output."""
     return is_relu(node) or node.op is ops.GATHER
+
+
+def accumulated_products(graph: Graph, state: Node) -> list[Node]:
+    """The products of two values that a state adds up, such as a variance's squares."""
+
+    def terms(node: Node) -> tuple[Node, ...]:
+        return node.inputs if node.op is ops.ADD or with_constant(node, ops.MUL) else ()
+
+    return [node for node in ordered([graph.updates[state]], terms) if node.op is ops.MUL and not terms(node)]
 
 
 def _converts_for_nothing(product: Node) -> bool:

@@ -8,7 +8,8 @@ from functools import reduce
 import numpy as np
 
 from ndtc.graph import Builder, Graph, Node, Operation, ops
-from ndtc.graph.bounds import Bounds, Interval, bounds
+from ndtc.graph.bounds import ANYTHING, Bounds, Interval, bounds
+from ndtc.passes.compute_before_delaying import compute_before_delaying
 from ndtc.passes.compute_before_storing import compute_before_storing
 from ndtc.passes.fold_offsets import fold_offsets
 from ndtc.passes.merge_duplicates import merge_duplicates
@@ -16,14 +17,15 @@ from ndtc.passes.merge_shifts import merge_shifts
 from ndtc.passes.patterns import is_relu, with_attributes, with_constant
 from ndtc.quantize import float_functions
 from ndtc.quantize.curves import CURVES
+from ndtc.quantize.filters import narrowed_bounds
 from ndtc.quantize.fixed_point import Fixed, FixedPoint, Term
-from ndtc.quantize.integers import integer_nodes, keeps_scales
+from ndtc.quantize.integers import accumulated_products, integer_nodes, keeps_scales
 from ndtc.quantize.plan import Arithmetic, Plan, Precision
-from ndtc.quantize.products import Product, as_float
+from ndtc.quantize.products import Product, as_float, limited_products
 from ndtc.quantize.scales import with_scales
 from ndtc.quantize.statistics import Statistics
 
-STATE_BITS = 29
+STATE_BITS, FEWEST_USED_BITS = 29, 10
 
 
 class Lowering:
@@ -31,11 +33,22 @@ class Lowering:
         self, graph: Graph, plan: Plan, seen: Mapping[Node, Statistics], known: Bounds, whole: set[Node]
     ) -> None:
         self.graph, self.plan, self.seen, self.known, self.whole = graph, plan, seen, known, whole
-        self.integers = integer_nodes(graph, plan, known, whole)
+        self.limited = limited_products(graph, seen, known) if plan.arithmetic is Arithmetic.FIXED else {}
+        self.reached = narrowed_bounds(graph, known, self.limited)
+        states = filter(self._is_too_coarse, graph.memories)
+        coarse = {node: ANYTHING for state in states for node in (state, *accumulated_products(graph, state))}
+        self.integers = integer_nodes(graph, plan, {**self.reached, **coarse}, whole)
         self.b = Builder()
         self.fixed = FixedPoint(self.b)
         self.values: dict[Node, Fixed | Node] = {}
         self.input_scales: dict[Node, float | np.ndarray] = {}  # of what products read
+
+    def _is_too_coarse(self, memory: Node) -> bool:
+        """Whether its range leaves too few bits for its usual size, as a variance of counts does."""
+        if memory.op is not ops.STATE or memory in self.whole:
+            return False
+        usual = math.sqrt(self.seen[memory].mean_square.mean())
+        return 0 < usual < self.reached[memory].magnitude * 2.0 ** (FEWEST_USED_BITS - STATE_BITS)
 
     def lowered(self) -> Graph:
         graph, b = self.graph, self.b
@@ -52,7 +65,8 @@ class Lowering:
         lowered = with_scales(lowered, self._scales())
         if bounds(lowered)[lowered.output].magnitude > float_functions.LARGEST_FINITE:
             lowered = replace(lowered, output=float_functions.finite(b, lowered.output))
-        return merge_duplicates(merge_shifts(compute_before_storing(fold_offsets(merge_duplicates(lowered)))))
+        lowered = compute_before_storing(fold_offsets(merge_duplicates(lowered)))
+        return merge_duplicates(merge_shifts(compute_before_delaying(lowered)))
 
     def _scales(self) -> dict[Node, float | np.ndarray]:
         """A product with a power of two shares its operand's node, which keeps its first scale."""
@@ -162,7 +176,7 @@ class Lowering:
         )
 
     def _memory(self, node: Node) -> Fixed:
-        low, high = self.known[node]
+        low, high = self.reached[node]
         fraction = 0
         if node not in self.whole:
             fraction = STATE_BITS - math.ceil(math.log2(max(-low, high, 2**-60)))
@@ -197,6 +211,11 @@ class Lowering:
                 return True
         return False
 
+    def _keeps_row_scales(self, node: Node) -> bool:
+        """Features leave a sum few bits for its weights. One more multiply in the next loop spares them."""
+        sliced = any(user.op is ops.GATHER for user in self.graph.users[node])
+        return node in self.limited and node.op is ops.LINEAR and not sliced
+
     def _product(self, node: Node) -> Fixed | Node:
         (source,), precision, b = node.inputs, self.plan.precision[node.layer], self.b
         product = Product(node, precision, self.seen[source], self.known[source])
@@ -220,7 +239,10 @@ class Lowering:
         x_in = product.quantized_input(
             b, self._integer(source) if source in self.integers else self.values[source]
         )
-        result = product.quantized(b, x_in, self._needs_one_scale(node), self.plan.compact)
+        one_scale = self._needs_one_scale(node)
+        rescaled = one_scale and precision is not Precision.INT8 and self._keeps_row_scales(node)
+        result = product.quantized(b, x_in, one_scale and not rescaled, self.plan.compact)
+        result = self.fixed.at_one_scale(result) if rescaled else result
         self.input_scales[x_in.node] = x_in.step
         return replace(result, node=self._kept_up(result.node, product.window)) if sliding else result
 

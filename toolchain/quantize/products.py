@@ -1,12 +1,13 @@
 """Quantizing one matrix product or convolution: its input, then its weights."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ndtc.graph import Builder, Node, ops
-from ndtc.graph.bounds import INT32, Interval, hull, product_bounds
+from ndtc.graph import Builder, Graph, Node, ops
+from ndtc.graph.bounds import INT32, Bounds, Interval, hull, product_bounds
 from ndtc.passes.patterns import is_relu
 from ndtc.quantize.fixed_point import Fixed
 from ndtc.quantize.plan import Precision
@@ -19,6 +20,8 @@ PROVED_HEADROOM = 16
 # One scale for a whole vector is quicker than one for each element. It may cost this factor in resolution.
 SHARED_SCALE_LOSS = 8
 LARGEST_EXACT_INPUT = 255
+# Of the factor that takes a float to an integer. Without an FPU, so few take a single multiply.
+GAIN_BITS = 8
 # Sums this small let the dense kernel keep two rows of 8-bit weights in each halfword.
 NARROW_SUM = 2**23 - 1
 # The share of a sum's range that is used. The rest is room for a rounding offset.
@@ -45,6 +48,18 @@ def is_exact(value: Fixed | Node) -> bool:
         and value.range.magnitude <= LARGEST_EXACT_INPUT
         and np.ndim(value.scale) == 0
     )
+
+
+def limited_products(graph: Graph, seen: Mapping[Node, Statistics], known: Bounds) -> Bounds:
+    """The products whose input has no proved range, and what they reach once it saturates."""
+    return {
+        node: product_bounds(node["weight"], node["bias"], Interval(-limit, limit))
+        for node in graph.nodes
+        if node.op.product
+        and math.isinf(known[x := node.inputs[0]].magnitude)
+        and x.op is not ops.WINDOW_SUM
+        and (limit := HEADROOM * float(seen[x].reach.max()))
+    }
 
 
 def as_float(b: Builder, value: Fixed | Node) -> Node:
@@ -163,10 +178,9 @@ class Product:
             seen = replace(seen, mean_square=seen.mean_square - centre * (2 * seen.mean - centre))
         ranges = self._ranges(reach) * headroom
         bits = replace(self, seen=seen)._input_bits(ranges)
-        gain, limits = (
-            np.minimum(2**bits / ranges, 1e37).astype(np.float32),
-            self._limits(bits, bool(centre.any())),
-        )
+        fraction, exponent = np.frexp(np.minimum(2**bits / ranges, 1e37))
+        gain = np.ldexp(np.floor(fraction * 2**GAIN_BITS), exponent - GAIN_BITS).astype(np.float32)
+        limits = self._limits(bits, bool(centre.any()))
         scaled = b.mul(x, gain[:1] if np.all(gain == gain[0]) else gain)
         node = b.apply("to_int", scaled, low=limits.low, high=limits.high)
         return Input(node, limits, 1 / gain.astype(np.float64), centre, saturates)

@@ -1,4 +1,4 @@
-"""What the calibration data shows of each product's input."""
+"""What the calibration data shows of each product's input, and of each state."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -35,6 +35,7 @@ class Statistics:
 
 def measure(graph: Graph, inputs: np.ndarray, advance: Callable[[float], None]) -> dict[Node, Statistics]:
     watched = {node.inputs[0] for node in graph.nodes if node.op.product or node.op is ops.WINDOW_SUM}
+    watched |= {node for node in graph.memories if node.op is ops.STATE}
     ends = {node: (np.full(node.size, np.inf), np.full(node.size, -np.inf)) for node in watched}
     sums = {node: np.zeros((4, node.size)) for node in watched}
     for values in Interpreter(graph).blocks(inputs):
