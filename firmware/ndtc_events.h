@@ -1,6 +1,6 @@
-/* Lists of events, for the kernels that use a Cortex-M's DSP instructions.
+/* Lists of events, for the kernels in assembly.
  *
- * The loop that computes a product's input lists its values that are not zero, in one of two forms:
+ * With the DSP instructions, the loop that computes a product's input lists its values that are not zero, as one of:
  * - a count, and then for each event a word with its value above bit 16 and its index below;
  * - for each event the address of its column of weights and its value, ended by a value of zero.
  * Without those instructions the "list" is simply every value, which the plain kernels take.
@@ -76,4 +76,22 @@ NDTC_INLINE uint32_t ndtc_left_over(uint32_t count, uint32_t per_pass)
 #define NDTC_COLUMNS_END(list) ((void)0)
 
 #endif
+
+/* On a Cortex-M0, a list holds each event's column and value, and ends at a value of zero. This gives `add`
+ * a list of spikes in runs, by ending it early. The worst case is charged `later` runs after the first. */
+#define NDTC_SPIKE_RUNS(add, events, count, run, later, bias, sums) \
+    const int32_t *so_far = (bias);                                 \
+    int32_t done = 0;                                               \
+    NDTC_AT_MOST(later);                                            \
+    do {                                                            \
+        const int32_t spikes = ndtc_min((count) - done, run);       \
+        (events)[(2 * (done + spikes)) + 1] = 0;                    \
+        NDTC_AT_MOST_TESTS((run) - 1);                              \
+        add(&(events)[2 * done], spikes, so_far, sums);             \
+        NDTC_AT_MOST(later);                                        \
+        done += spikes;                                             \
+        (events)[(2 * done) + 1] = 1;                               \
+        so_far = (sums);                                            \
+    } while (done < (count));
+
 #endif

@@ -131,8 +131,10 @@ NDTC_INLINE float ndtc_long_root(float x)
     uint32_t root = (rough << 9u) + (uint32_t)correction;
     /* That is within one. The rest is small, so its lowest 32 bits tell. */
     const uint32_t rest = (square << 18u) - (root * root);
-    if (rest > (2u * root)) {
-        root = (rest >= NDTC_SIGN_BIT) ? (root - 1u) : (root + 1u);
+    if (rest >= NDTC_SIGN_BIT) {
+        root--;
+    } else {
+        root += (rest > (2u * root)) ? 1u : 0u;
     }
     /* A root is never exactly halfway, so its one extra bit decides the rounding. */
     return ndtc_from_bits(((((exponent + 125u) >> 1u) - excess) << 23u) + ((root + 1u) >> 1u));

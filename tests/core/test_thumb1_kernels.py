@@ -11,15 +11,16 @@ from ndtc.codegen.tables import WITH_THUMB
 from ndtc.graph import Builder, Interpreter
 from ndtc.machine.board import load_board
 
-SHAPES = [(1, 1), (2, 3), (3, 6), (7, 2), (33, 5), (31, 9), (64, 16), (47, 19), (259, 7)]
+SHAPES = [(1, 1), (2, 3), (3, 6), (7, 2), (33, 5), (31, 9), (64, 16), (47, 19), (259, 13)]
 # The largest weight, and the input's range.
 LAYERS = {
     "8-bit on counts": (127, (0, 255)),
     "8-bit on graded": (127, (-255, 254)),
-    "16-bit on spikes": (32767, (0, 1)),
+    "14-bit on spikes": (8191, (0, 1)),
     "16-bit on graded": (4095, (0, 2000)),
     "64-bit sums": (32767, (-32768, 32767)),
 }
+TURNS = 2  # each gives every shape another kernel
 
 
 def built(graph, turn, monkeypatch):
@@ -28,7 +29,9 @@ def built(graph, turn, monkeypatch):
     def in_turn(site, kernels):
         kernels = list(kernels)
         tuned = [kernel for kernel in kernels if kernel.condition == WITH_THUMB] or kernels[:1]
-        return tuned[(2 * turn + site.outputs % 2) % len(tuned)]
+        if turn == 0 and site.outputs in (13, 19):
+            tuned = [kernel for kernel in tuned if "packed" in kernel.detail] or tuned
+        return tuned[(turn * len(tuned) // TURNS + SHAPES.index((site.inputs, site.outputs))) % len(tuned)]
 
     monkeypatch.setattr(products, "_cheapest", in_turn)
     return FirmwareRunner(generate(graph, "cortex-m0"), load_board("microbit"))
@@ -43,14 +46,15 @@ def test_each_kernel_gives_the_interpreters_bits_within_the_worst_case(layer, mo
     blocks += [rng.poisson(0.2, shape), rng.integers(0, 256, shape), np.full(shape, 255)]
     inputs = np.concatenate(blocks).astype(np.uint8)
     expected, used = Interpreter(graph).run(inputs), set()
-    for turn in range(6 if "8-bit" in layer else 4):
+    for turn in range(TURNS):
         firmware = built(graph, turn, monkeypatch)
         trace = firmware.run(inputs)
         assert trace.outputs.tobytes() == expected.tobytes(), turn
-        assert turn != 3 or trace.cycles.max() <= firmware.worst_case() <= 1.3 * trace.cycles.max()
+        assert turn or trace.cycles.max() <= firmware.worst_case() <= 1.3 * trace.cycles.max()
         used |= {stage.kernel for stage in firmware.library.stages}
     detail = QUADS.detail if "8-bit" in layer else "int16, 64-bit sums" if "64" in layer else "int16 in pairs"
     assert {f"dense, {detail}", f"events, {detail}"} <= used
+    assert ("events, packed spikes, int16" in used) == ("graded" not in layer and "64" not in layer)
 
 
 def awkward_floats(rng, shape):

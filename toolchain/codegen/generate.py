@@ -166,7 +166,7 @@ def generate(
         "stack": stack_bound(plan.graph, storage.stack_bytes + sum(local_bytes), routines.stack_bytes),
     }
     headers = list(INCLUDED)
-    if any(re.search("NDTC_(LIST|COLUMN|PASSES)", function) for function in functions):
+    if any(re.search("NDTC_(LIST|COLUMN|PASSES|SPIKE_RUNS)", function) for function in functions):
         headers.append("ndtc_events.h")
     if any(node.op is SEND for node in graph.nodes):
         headers.append("links.h")

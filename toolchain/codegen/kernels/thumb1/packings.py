@@ -72,6 +72,15 @@ PAIRS = Packing(
     homes=("r2", "r3"),
     recovering="lsls r6, r3, #16; subs r2, r6",
 )
+# The same words, for so few spikes that each half's sum fits it.
+SPIKES = replace(
+    PAIRS,
+    detail="packed spikes, int16",
+    excess=(0x8000,),
+    multiplying="add {0}, {w}",
+    homes=("r3",),
+    recovering="sxth r2, r3; subs r3, r2; asrs r3, #16",
+)
 # Four sums of 24 bits are three words. The word gives S0 + 2^8 S1 + 2^16 S2 + 2^24 S3, its upper half
 # S2 + 2^8 S3, and its bytes reversed S3 + 2^8 S2 + 2^16 S1 + 2^24 S0.
 QUADS = Packing(
@@ -111,6 +120,11 @@ WIDE = Packing(
     sum_words=2,
 )
 MOST_WIDE_INPUTS = 2**16  # beyond which the carry could be more than one
+
+
+def packed_spikes(site: Site) -> int:
+    """How many `SPIKES` can add up."""
+    return 32767 // max(1, int(np.abs(site.node["weight"], dtype=np.int32).max()))
 
 
 def packings(site: Site) -> list[Packing]:

@@ -23,6 +23,7 @@ def part_lengths(inputs: int) -> list[int]:
 class Scan:
     inputs: int
     x_type: str
+    numbers: bool  # whether it also returns how many there are, above their total
 
     @property
     def _lanes(self) -> int:
@@ -71,18 +72,23 @@ class Scan:
         words, left = divmod(self.inputs, self._lanes)
         turns = words // WORDS_A_TURN if words >= 2 * WORDS_A_TURN else 0
         lines = [f"movs {TOTAL}, #0", f"lsls {WORD}, r3, #{self._lanes // 2}", f"mov {WORD_STRIDE}, {WORD}"]
+        lines += ["str r1, [sp]"] if self.numbers else []
         if turns:
             lines += [*constant(WORD, 4 * WORDS_A_TURN * turns), f"adds {WORD}, r0", f"mov {END}, {WORD}"]
             lines += repeated_unless_equal([*self._words(WORDS_A_TURN), f"cmp r0, {END}"], 1)
         lines += [*self._words(words - turns * WORDS_A_TURN), *(self._last(left) if left else [])]
+        if self.numbers:
+            lines += ["ldr r0, [sp]", "subs r0, r1, r0", "lsls r0, #13", f"adds {TOTAL}, r0"]
         return [*lines, f"movs {VALUE}, #0", f"stm r1!, {{{COLUMN}, {VALUE}}}", f"movs r0, {TOTAL}"]
 
     def routine(self, routines: Routines) -> str:
+        result = "their total, and from bit 16 their number" if self.numbers else "their total"
         return routine(
             routines,
             f"list_events_{self.inputs}",
-            f"List the events among {self.inputs} inputs. Returns their total.",
+            f"List the events among {self.inputs} inputs. Returns {result}.",
             [f"const {self.x_type} *x", "int32_t *events", "const uint32_t *columns", "int32_t column_bytes"],
             self._body(),
+            frame=4 if self.numbers else 0,
             result="int32_t",
         )

@@ -53,16 +53,18 @@ class Tile:
 
     def multiplied(self, pointer: str, registers: Sequence[str]) -> list[str]:
         """One input's share, with weights that come from `pointer` by way of `registers`."""
-        lines = []
-        for first in range(0, self.words, len(registers)):
-            batch = self.accumulators[first : first + len(registers)]
-            lines.append(loaded(pointer, registers[: len(batch)]))
-            for word, accumulators in zip(registers, batch, strict=False):
+        lines, waiting = [], self.accumulators
+        while waiting:
+            # Only the last load may overwrite the pointer.
+            free = [each for each in registers if each != pointer or len(waiting) <= len(registers)]
+            batch, waiting = waiting[: len(free)], waiting[len(free) :]
+            lines.append(loaded(pointer, free[: len(batch)]))
+            for word, accumulators in zip(free, batch, strict=False):
                 lines += instructions(self.packing.multiplying.format(*accumulators, w=word, x=X, t=SPARE))
         return lines
 
     def finish(self, biased: bool) -> list[str]:
-        """Recover the sums, and store them with their biases. The first word frees r6 and r7."""
+        """Recover the sums, and store them with their biases. What needs r6 and r7 frees them first."""
         packing, pointers = self.packing, {"r0": BIAS, "r1": SUMS} if biased else {"r1": SUMS}
         lines = [f"ldr {pointer}, [sp, #{slot}]" for pointer, slot in pointers.items()]
         for word, accumulators in enumerate(self.accumulators):
@@ -71,11 +73,12 @@ class Tile:
             lines += instructions(packing.recovering)
             outputs = min(packing.outputs, self.outputs - word * packing.outputs)
             sums = ("r2", "r3", "r4", "r5")[: outputs * packing.sum_words]
+            biases = ("r6", "r7") if len(sums) > 2 else ("r4", "r5")
             for first in range(0, len(sums), 2) if biased else ():
                 pair = sums[first : first + 2]
                 adds = ("adds", "adcs" if packing.sum_words == 2 else "adds")
-                lines.append(loaded("r0", ("r6", "r7")[: len(pair)]))
-                lines += [f"{add} {to}, {of}" for add, to, of in zip(adds, pair, ("r6", "r7"), strict=False)]
+                lines.append(loaded("r0", biases[: len(pair)]))
+                lines += [f"{add} {to}, {of}" for add, to, of in zip(adds, pair, biases, strict=False)]
             lines.append(f"stm r1!, {listed(sums)}")
         return [*lines, *(f"str {pointer}, [sp, #{slot}]" for pointer, slot in pointers.items())]
 
