@@ -54,6 +54,7 @@ NDTC_INLINE float ndtc_from_table(float x, const float *table, float reach)
 NDTC_INLINE float ndtc_sigmoid_table(float x, const float *table) { return ndtc_from_table(x, table, 16.0f); }
 NDTC_INLINE float ndtc_tanh_table(float x, const float *table) { return ndtc_from_table(x, table, 8.0f); }
 NDTC_INLINE float ndtc_erf_table(float x, const float *table) { return ndtc_from_table(x, table, 4.0f); }
+NDTC_INLINE float ndtc_softmax_exp_table(float x, const float *table) { return ndtc_from_table(x, table, 16.0f); }
 
 /* One step of Horner's rule. */
 NDTC_INLINE float ndtc_horner(float total, float coefficient, float x) { return (total + coefficient) * x; }

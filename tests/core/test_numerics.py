@@ -185,3 +185,15 @@ def test_a_state_that_turns_through_a_matrix_has_a_bound_that_the_worst_input_ne
     worst = np.stack([255 * (np.linalg.matrix_power(turn, age)[0] > 0) for age in reversed(range(300))])
     reached = Interpreter(graph).run(worst)[-1, 0]
     assert reached <= proved_bounds(graph, counts=True)[state].magnitude < 1.05 * reached
+
+
+def test_a_softmax_from_the_table_is_close_never_negative_and_keeps_its_largest():
+    b = Builder()
+    x = b.input(4)
+    grown = b.apply("exp", b.sub(x, b.reduce("max", x)))
+    graph = b.graph(x, b.div(grown, b.reduce("sum", grown)))
+    scores = (RNG.normal(size=(4000, 4)) * np.geomspace(1e-2, 50, 4000)[:, None]).astype(np.float32)
+    result = quantize(graph, fold(graph, 1), RNG.permutation(scores), 0.999, False)
+    actual = Interpreter(result.graph).run(scores)
+    assert 1e-5 < np.abs(actual - Interpreter(graph).run(scores)).max() < 2e-3
+    assert actual.min() == 0 and np.array_equal(actual.argmax(axis=1), scores.argmax(axis=1))

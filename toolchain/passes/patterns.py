@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ndtc.graph import Graph, Node, Operation, ops
+from ndtc.graph.ir import ordered
 
 
 def is_constant(node: Node, value: float) -> bool:
@@ -20,6 +21,21 @@ def with_constant(node: Node, op: Operation) -> tuple[Node, np.ndarray] | None:
 
 def is_relu(node: Node) -> bool:
     return node.op is ops.MAXIMUM and is_constant(node.inputs[1], 0)
+
+
+def is_softmax_term(node: Node) -> bool:
+    """Whether it is exp(x - max(x))."""
+    if node.op is not ops.EXP or node.inputs[0].op is not ops.SUB:
+        return False
+    x, peak = node.inputs[0].inputs
+
+    def compared(each: Node) -> tuple[Node, ...]:
+        """A short maximum has been unrolled by now."""
+        picks = each.op in (ops.GATHER, ops.MAXIMUM) or (each.op is ops.REDUCE and each["kind"] == "max")
+        return each.inputs if picks and each is not x else ()
+
+    steps = [each for each in ordered([peak], compared) if each is not x]
+    return all(map(compared, steps)) and any(each.op is not ops.GATHER for each in steps)
 
 
 def is_slice(node: Node) -> bool:

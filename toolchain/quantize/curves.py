@@ -12,6 +12,8 @@ CURVES: dict[str, tuple[Curve, int]] = {
     "sigmoid": (np.vectorize(lambda x: 1 / (1 + math.exp(-x))), 16),
     "tanh": (np.vectorize(math.tanh), 8),
     "erf": (np.vectorize(math.erf), 4),
+    # Only for a softmax, whose largest term is 1: there the tail may be 0, and no argument is positive.
+    "softmax_exp": (np.exp, 16),
 }
 
 

@@ -14,7 +14,7 @@ from ndtc.passes.compute_before_storing import compute_before_storing
 from ndtc.passes.fold_offsets import fold_offsets
 from ndtc.passes.merge_duplicates import merge_duplicates
 from ndtc.passes.merge_shifts import merge_shifts
-from ndtc.passes.patterns import is_relu, with_attributes, with_constant
+from ndtc.passes.patterns import is_relu, is_softmax_term, with_attributes, with_constant
 from ndtc.quantize import float_functions
 from ndtc.quantize.curves import CURVES
 from ndtc.quantize.filters import narrowed_bounds
@@ -107,6 +107,8 @@ class Lowering:
         b, operands = self.b, [self._float(source) for source in node.inputs]
         if node.op is ops.WINDOW_SUM:
             return reduce(b.add, (b.delayed(operands[0], lag) for lag in reversed(range(node["steps"]))))
+        if is_softmax_term(node) and self.plan.arithmetic is not Arithmetic.PRECISE:
+            return float_functions.from_table(b, "softmax_exp", *operands)
         if node.op.float_only:
             return self._spelled(node.op, *operands)
         if node.op is ops.STATE:
