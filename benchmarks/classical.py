@@ -54,3 +54,7 @@ def summary() -> str:
             )
             rows[-1].append(f"{ours:,.0f}, {times(best / ours)}")
     return table(["Cycles, speed-up", *(f"`{core}`" for core in cores())], rows)
+
+
+if __name__ == "__main__":
+    print(summary())
