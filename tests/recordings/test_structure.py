@@ -3,9 +3,9 @@ from pathlib import Path
 
 import ndtc.recordings
 
-SHARED = ["recording", "contents", "behaviours", "clocks", "binning"]
+SHARED = ["recording", "contents", "behaviours", "clocks", "bins"]
 READERS = ["tables", "variables", "columns", "matlab_elements", "matlab", "matlab_layouts", "nwb"]
-LINE = [*SHARED, *READERS, "assembly", "channels", "fitting", "loading", "saving", "summary"]
+LINE = [*SHARED, *READERS, "assembly", "channels", "decoder_form", "sources", "outputs", "summary"]
 LINE += ["classes", "__init__"]
 
 
