@@ -175,7 +175,9 @@ def test_one_output_for_many_bins_needs_the_window():
     assert "--window" in refusal(
         Model(lambda self, x: self.gru(x)[0][:, -1], gru=nn.GRU(6, 2, batch_first=True))
     )
-    assert "--window" in refusal(nn.Sequential(nn.Conv1d(6, 2, 2, stride=2)))
+    assert "--window" in refusal(
+        Model(lambda self, x: self.gru(x)[0][:, : 2 * x.shape[1] // 3], gru=nn.GRU(6, 2, batch_first=True))
+    )
 
 
 @pytest.mark.parametrize("layer", [nn.Linear, nn.GRU, nn.LSTMCell, lambda *sizes: nn.Conv1d(*sizes, 3)])

@@ -8,7 +8,7 @@ import snntorch as snn
 import torch
 from snntorch import surrogate, utils
 from torch import nn
-from torch_checks import UNSEEN, Model, assert_captured, capture, count, stepped, whole
+from torch_checks import CALIB, UNSEEN, Model, assert_captured, capture, count, stepped, whole
 
 from ndtc.graph import Interpreter
 
@@ -96,3 +96,13 @@ def test_neurons_with_state_as_arguments():
     lif = snn.RLeaky(0.9, linear_features=6)
     expected = stepped(Model(lambda self, x: self.lif(x)[0], lif=lif))
     assert_captured(lif, expected)
+
+
+def test_a_net_that_has_just_run_a_batch_starts_afresh():
+    torch.manual_seed(0)
+    net = nn.Sequential(nn.Linear(6, 8), snn.Leaky(0.9, init_hidden=True))
+    wanted = stepped(net)
+    with torch.no_grad():
+        for rows in 4 * torch.rand(9, 32, 6):
+            net(rows)
+    assert wanted.any() and np.array_equal(Interpreter(capture(net, CALIB)).run(UNSEEN), wanted)

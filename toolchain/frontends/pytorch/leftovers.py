@@ -92,19 +92,34 @@ def drop_batch(module: nn.Module, run: Callable[[list[int]], torch.Tensor]) -> l
 class Leftovers:
     """What `run` changes in a module, is not zero before, and is not put back by the module's own reset."""
 
-    def __init__(self, module: nn.Module, run: Callable[[], object]) -> None:
+    def __init__(self, module: nn.Module, run: Callable[[], np.ndarray]) -> None:
         self.module, start, before = module, Snapshot(module), _contents(module)
-        run()
-        self._state = [
-            path for path, values in _contents(module).items() if not _equal(values, before.get(path, []))
-        ]
+        outputs, after = run(), _contents(module)
+        self._state = [path for path, values in after.items() if not _equal(values, before.get(path, []))]
         self._resetting, again = tuple(reset(module)), _contents(module)
         start.restore()
+
+        def is_read(path: str, poison: float) -> bool:
+            """A layer may keep a result, such as its last spikes, that it writes before it reads."""
+            slot = attributes(module)[path]
+            if not (isinstance(slot.value, torch.Tensor) and slot.value.is_floating_point()):
+                return True
+            slot.holder[slot.key] = torch.full_like(slot.value, poison)
+            try:
+                poisoned, left = run(), _contents(module)
+                is_same = all(_equal(left.get(each, []), after[each]) for each in self._state)
+                return not (is_same and _equal([poisoned], [outputs]))
+            except NdtcError:
+                return True
+            finally:
+                start.restore()
+
         self.held = {
             path: before[path]
             for path in self._state
             if any(each.any() for each in before.get(path, []))
             and not _equal(again.get(path, []), before[path])
+            and (is_read(path, np.nan) or is_read(path, 1e6))
         }
         self.replaced: list[str] = []
 
