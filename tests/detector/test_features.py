@@ -165,11 +165,12 @@ def test_behaviour_in_nwb_keeps_the_voltages_clock(features, tmp_path):
     raw, _ = files.nwb(tmp_path)
     with h5py.File(raw, "a") as file:
         series(file, "processing/behavior/hand_vel", np.arange(200.0)[:, None] * [1, 2], rate=1000.0)
+        series(file, "acquisition/sync", np.zeros(100_001, np.int16), rate=float(RATE))
         file["intervals/invalid_times/start_time"], file["intervals/invalid_times/stop_time"] = (
             [0.052],
             [0.058],
         )
-    features(raw)
+    assert "'sync' is sampled like a voltage" in features(raw).stderr
     recording = load_recording(tmp_path / "day.npz")
     assert recording.channels == ("elec7", "elec8", "elec9") and np.flatnonzero(~recording.mask).tolist() == [
         2

@@ -7,7 +7,7 @@ from functools import partial
 import h5py
 import numpy as np
 
-from ndtc.recordings.behaviours import in_axis_order
+from ndtc.recordings.behaviours import in_axis_order, is_behaviour
 from ndtc.recordings.clocks import period_in_seconds, set_bins
 from ndtc.recordings.contents import Contents, Signal
 from ndtc.recordings.recording import Trials, as_numbers
@@ -29,9 +29,14 @@ def read_nwb(file: h5py.File, name: str) -> Contents:
     return _Reader(file, name).contents()
 
 
-def read_nwb_behaviour(file: h5py.File, name: str) -> Contents:
-    """All but the neural data."""
-    return _Reader(file, name).behaviour()[0]
+def read_nwb_behaviour(file: h5py.File, name: str, most_rows: int) -> Contents:
+    """Without the neural data, or series of over `most_rows` with no usual name, such as a sync line."""
+    contents, series = _Reader(file, name).behaviour()
+    for key in contents.signals.keys() - contents.positions:
+        if not is_behaviour(key) and any(len(each["data"]) > most_rows for each in series[key]):
+            del contents.signals[key]
+            contents.notes.append(f"{key!r} is sampled like a voltage, and is left out")
+    return contents
 
 
 def electrode_names(file: h5py.File, name: str, rows: np.ndarray) -> list[str] | None:

@@ -11,6 +11,7 @@ from ndtc.support.errors import NdtcError
 from ndtc.support.hdf5 import declared_size, read_dataset
 
 FILTERED = ("LFP", "FilteredEphys")
+SHORT_ROWS = 100_000  # a series this short is cheap to read, whatever it is
 LARGEST_CHUNK_BYTES = 1 << 30
 
 
@@ -64,5 +65,5 @@ def read_electrical_series(file: h5py.File, name: str, wanted: str | None) -> St
         segments,
         None if rows is None else electrode_names(file, name, rows.ravel()),
         block,
-        lambda *_: read_nwb_behaviour(file, name),
+        lambda *_: read_nwb_behaviour(file, name, max(frames // 4, SHORT_ROWS)),
     )

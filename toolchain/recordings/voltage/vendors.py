@@ -62,9 +62,7 @@ def _clock(times: np.ndarray) -> Iterator[np.ndarray]:
 def _opened(path: Path) -> tuple[str, Reader]:
     from neo import rawio
 
-    class Intan(rawio.IntanRawIO):
-        def _assert_timestamp_continuity(self) -> None:
-            """neo's would hold the whole clock in memory."""
+    from ndtc.recordings.voltage.intan import Intan
 
     folder, suffix = path if path.is_dir() else path.parent, path.suffix.lower()
     if re.fullmatch(r"\.ns[1-6]", suffix):
