@@ -16,6 +16,7 @@ from ndtc.detector import Definition
 from ndtc.features import detector_of
 from ndtc.recordings import load_recording
 from ndtc.recordings.voltage import open_voltage, source
+from ndtc.support.errors import NdtcError
 
 WITH_CLOCKS = [files.npz, files.nwb, files.blackrock, files.intan, files.open_ephys, files.spikeglx]
 LAYOUTS = [*WITH_CLOCKS, files.open_ephys_legacy, files.packed_columns]
@@ -85,6 +86,11 @@ def test_a_truncated_file_is_refused(write, lost, tmp_path, features):
     raw, file = write(tmp_path)
     file.write_bytes(file.read_bytes()[:-lost])
     features(raw, refused="is damaged" if file.suffix in (".npz", ".nwb") else "is cut short")
+
+
+def test_voltage_is_not_taken_for_counts():
+    with pytest.raises(NdtcError, match="holds raw voltage; ndtc features"):
+        load_recording({"samples": np.abs(SAMPLES), "rate_hz": RATE})
 
 
 def test_real_blackrock_files(data, features):

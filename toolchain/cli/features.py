@@ -12,8 +12,7 @@ if TYPE_CHECKING:
     from ndtc.detector import Detector
     from ndtc.recordings.voltage import Voltage
 
-# Below the first, the default band holds nothing of a spike. Below the second, spikes are blunted.
-LOWEST_BROADBAND_HZ, USUAL_BROADBAND_HZ = 2_000, 10_000
+USUAL_BROADBAND_HZ = 10_000  # below it, spikes are blunted
 
 
 class Settings(TypedDict):
@@ -57,6 +56,7 @@ def _earlier(like: str, settings: Settings) -> Detector:
 
 def _designed(voltage: Voltage, settings: Settings) -> Detector:
     from ndtc.detector import Detector
+    from ndtc.recordings.variables import LOWEST_BROADBAND_HZ
 
     if settings["bin_s"] is None:
         raise NdtcError("give the width of a bin in seconds, such as --bin 0.02")

@@ -30,6 +30,7 @@ CHANNELS = ("channels", "(channel|chan|unit|electrode)(names|ids|labels)|electro
 MASK = ("evalmask", "mask")
 # A MATLAB matrix wider than this, and than it is long, is channels by time.
 MOST_CHANNELS = 1024
+LOWEST_BROADBAND_HZ = 2_000
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,8 @@ def spike_list(times: np.ndarray, units: np.ndarray, contents: Contents) -> None
 
 def read_variables(variables: Variables, layout: str) -> Contents:
     key, file = _counts_name(variables), variables.file
+    if key == "samples" and (_rate(variables) or 0) >= LOWEST_BROADBAND_HZ:
+        raise NdtcError(f"{file} holds raw voltage; ndtc features makes a recording of it")
     contents, neural = Contents(layout), variables[key]
     are_times = isinstance(neural, list) or re.fullmatch(TIME, plain(key)) is not None
     times = _read_clock(variables, None if are_times else variables.described[key].shape, contents)
