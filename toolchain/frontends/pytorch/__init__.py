@@ -60,10 +60,16 @@ def _from_reset(
         if is_settled or not error.runnable:
             raise
         convention = error.runnable
+
+    def run_from_here() -> Array:
+        reset_state, model.reset_state = model.reset_state, Snapshot(model.module)
+        try:
+            return run_loop(model, convention, repeated(model.calib, STIRRING_STEPS))
+        finally:
+            model.reset_state = reset_state
+
     model.reset_state.restore()
-    leftovers = Leftovers(
-        model.module, lambda: run_loop(model, convention, repeated(model.calib, STIRRING_STEPS))
-    )
+    leftovers = Leftovers(model.module, run_from_here)
     if not is_settled:
         leftovers.start_afresh(as_made, bool(options.start or expected), "B" in convention.layout.axes)
     if leftovers.replaced or (expected and not is_settled):
