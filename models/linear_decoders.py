@@ -1,5 +1,6 @@
 """The Wiener filter and the steady-state Kalman filter, from a lab's matrices or from `ndtc train`."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -26,6 +27,9 @@ class _LinearDecoder(RecordingDecoder):
         self.preprocessing = (
             AdaptivePreprocessing(inputs, bin_s, smooth=False) if adaptive else NoPreprocessing()
         )
+
+    @abstractmethod
+    def reset(self) -> None: ...
 
     def whole(self, counts: Tensor) -> Tensor:
         return run_steps(self, counts)
@@ -204,7 +208,8 @@ class Kalman(_LinearDecoder):
         """From a `.mat` or `.npz` file. An option such as `H="C"` names a variable."""
         names = {"A": "A", "H": "H"} | ({} if "K" in options else {"W": "W", "Q": "Q"}) | options
         wanted = {key: name for key, name in names.items() if isinstance(name, str) and key != "behaviour"}
-        return cls.from_matrices(**(options | read_matrices(path, wanted)))
+        options |= read_matrices(path, wanted)
+        return cls.from_matrices(**options)
 
 
 def steady_gain(

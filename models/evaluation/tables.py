@@ -35,7 +35,9 @@ def days_table(rows: Sequence[Mapping[str, Any]]) -> str:
         if row["mismatch"]
     )
     matrices = (
-        printable(f"{row['decoder']} on {Path(row['recording']).name}") + "\n" + table(confusion_rows(row))
+        printable(f"{row['decoder']} on {Path(row['recording']).name}")
+        + "\n"
+        + table(confusion_rows(dict(row)))
         for row in rows
         if "confusion" in row
     )

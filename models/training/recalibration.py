@@ -5,6 +5,7 @@ import logging
 import math
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -93,7 +94,8 @@ class Recalibration:
         earlier_r2 = metrics.r2(truth, before)
         if earlier_r2 < 0 and (remark := metrics.mismatch(truth, before)):
             logging.getLogger("ndtc").warning("%s, by the earlier decoder: %s", recording.name, remark)
-        changes = {"iterations": self.iterations} | ({} if self.masked is None else {"masked": self.masked})
+        changes: dict[str, Any] = {"iterations": self.iterations}
+        changes |= {} if self.masked is None else {"masked": self.masked}
         model = copy.deepcopy(start)
         if isinstance(model, SSCDL):
             pool = examples.draw(sscdl.ROW_POOL)

@@ -63,7 +63,13 @@ def link(
 ) -> Path:
     """What the symbols in `keep` do not reach is left out."""
     (folder / "script.ld").write_bytes(script.encode())
-    command = [zig(), "ld.lld", "--gc-sections", *(f"--undefined={name}" for name in keep), *options]
+    command: list[str | Path] = [
+        zig(),
+        "ld.lld",
+        "--gc-sections",
+        *(f"--undefined={name}" for name in keep),
+        *options,
+    ]
     run_tool([*command, "-T", "script.ld", *objects, "-o", output], folder)
     return folder / output
 

@@ -88,7 +88,12 @@ def build_image(
     units = Units(sources, board.core, cc)
     recipe = [source.read_bytes() for source in sorted(Path(__file__).parent.glob("*.py"))]
     scripts = firmware_sources("mcu/program.ld.j2", "mcu/object.ld.j2").values()
-    key = [*units.key, *recipe, *scripts, repr((board.flash, board.rams, library.heat, library.reserved))]
+    key: list[str | bytes] = [
+        *units.key,
+        *recipe,
+        *scripts,
+        repr((board.flash, board.rams, library.heat, library.reserved)),
+    ]
 
     def build(folder: Path) -> Path:
         elf = _link(folder, units.compile(folder), library, board)

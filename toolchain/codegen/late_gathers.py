@@ -43,11 +43,10 @@ def _pieces(node: Node) -> tuple[list[Node], np.ndarray]:
         return pieces, np.concatenate(places)
     if node.op is ops.GATHER and not is_slice(node):
         used, index = np.unique(node["index"], return_inverse=True)
-        whole = used.size == node.inputs[0].size
-        pieces, places = (
-            _pieces(node.inputs[0]) if whole else ([Builder(node.layer).gather(node.inputs[0], used)], None)
-        )
-        return pieces, index if places is None else places[index]
+        if used.size < node.inputs[0].size:
+            return [Builder(node.layer).gather(node.inputs[0], used)], index
+        pieces, order = _pieces(node.inputs[0])
+        return pieces, order[index]
     return [node], np.arange(node.size)
 
 

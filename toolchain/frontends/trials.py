@@ -164,8 +164,8 @@ class Trials:
         for bins in range(length + 1, length + 2 * MAX_STRIDE + 1):
             after = _shapes(self.results(convention.layout, convention.wiring, self.rows(bins)))
             if after != before:
-                grown = {key: np.subtract(after.get(key, 0), before[key]) for key in before}
-                changes.append((bins, after, {key: tuple(each) for key, each in grown.items() if each.any()}))
+                gains = {key: np.subtract(after.get(key, 0), before[key]) for key in before}
+                changes.append((bins, after, {key: tuple(each) for key, each in gains.items() if each.any()}))
             if len(changes) == 2:
                 (earlier, shapes, grown), (later, _, again) = changes
                 axes = {key: (int(np.argmax(each)), int(max(each))) for key, each in grown.items()}

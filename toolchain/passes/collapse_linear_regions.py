@@ -46,7 +46,7 @@ def _pays(region: list[Node]) -> bool:
         or size * max(node.size for node in (*region, *sources)) > MOST_COEFFICIENTS
     ):
         return False
-    apart = sum(_cost(np.count_nonzero(node["weight"]), node.size) for node in products)
+    apart = sum(_cost(int(np.count_nonzero(node["weight"])), node.size) for node in products)
     apart += sum(node.size for node in region if node.op is not ops.LINEAR)
     return LEAST_SAVING * sum(_cost(source.size * size, size) for source in sources) < apart
 
@@ -83,7 +83,7 @@ def collapse_linear_regions(graph: Graph) -> Graph:
         effects, bias = _coefficients(region)
         if not all(np.isfinite(each).all() for each in (bias, *effects.values())):
             return None
-        terms = []
+        terms: list[Node] = []
         for source, weight in effects.items():
             after = (each for each in reversed(region) if each.op is ops.LINEAR and source in ordered([each]))
             b = Builder(joined_names(*after) or node.layer)

@@ -20,8 +20,9 @@ class _SlowMemory:
         self.region, timing = region, region.timing
         self.line, self.wait_states = timing.line, timing.wait_states or 0
         code, data = timing.cache or timing.code_cache, timing.data_cache
-        self.code = code and Epochs(*timing.shape(code), self.wait_states)
-        self.data = self.code if timing.cache else data and Epochs(*timing.shape(data), self.wait_states)
+        self.code = Epochs(*timing.shape(code), self.wait_states) if code else None
+        own = Epochs(*timing.shape(data), self.wait_states) if data else None
+        self.data = self.code if timing.cache else own
 
     def fetches(self, address: int, needs: list[int]) -> list[tuple[int, int]]:
         """Each line of a run, and the longest wait for it. Its read began while the one before ran."""

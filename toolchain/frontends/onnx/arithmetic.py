@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from onnx import helper
+from scipy.special import logsumexp
 
 from ndtc.frontends import layers
 from ndtc.frontends.onnx.call import Call, Operator, Value, check_repeats, check_shape
@@ -76,7 +77,7 @@ def _root(x: Value) -> Value:
 
 def _log_sum_exp(x: Value, axes: tuple[int, ...], keepdims: bool) -> Value:
     if not isinstance(x, Tensor):
-        return np.logaddexp.reduce(x, axis=axes, keepdims=keepdims)
+        return np.asarray(logsumexp(x, axis=axes, keepdims=keepdims))
     total = apply("exp", x - x.max(axes, keepdims=True)).sum(axes, keepdims=keepdims)
     return apply("log", total) + x.max(axes, keepdims=keepdims)
 
@@ -84,7 +85,7 @@ def _log_sum_exp(x: Value, axes: tuple[int, ...], keepdims: bool) -> Value:
 def _product(x: Value, axes: tuple[int, ...], keepdims: bool) -> Array:
     if isinstance(x, Tensor):
         raise Unsupported("only shapes can be multiplied out")
-    return np.multiply.reduce(x, axis=axes, keepdims=keepdims)
+    return np.asarray(x.prod(axes, keepdims=True) if keepdims else x.prod(axes))
 
 
 def _cumulative_sum(call: Call) -> Tensor:

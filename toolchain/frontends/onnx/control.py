@@ -25,7 +25,7 @@ def _stacked(call: Call, values: Sequence[Value], axis: int = 0) -> Value:
     return stack([call.space.tensor(each) for each in values], axis)
 
 
-def _histories(call: Call, carried: list[Sequence[Value]]) -> list[Value]:
+def _histories(call: Call, carried: Sequence[Sequence[Value]]) -> list[Value]:
     return [_stacked(call, each) for each in carried if len({turn.shape for turn in each}) == 1]
 
 

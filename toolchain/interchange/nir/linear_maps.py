@@ -94,7 +94,7 @@ class LinearMap:
 
 def diagonal(matrix: Matrix) -> Array | None:
     """The factors, if the matrix only scales."""
-    if not sparse.issparse(matrix) or matrix.shape[0] != matrix.shape[1]:
+    if isinstance(matrix, np.ndarray) or matrix.shape[0] != matrix.shape[1]:
         return None
     factors = matrix.diagonal()
     return factors if np.count_nonzero(factors) == matrix.count_nonzero() else None
@@ -103,7 +103,7 @@ def diagonal(matrix: Matrix) -> Array | None:
 def dense(matrix: Matrix, source: Node) -> Array:
     if np.prod(matrix.shape) > MAX_MATRIX_VALUES:
         raise inexpressible(source, f"a rearrangement of {source.size:,} values, except as a vast matrix,")
-    return np.ascontiguousarray(matrix.toarray() if sparse.issparse(matrix) else matrix, np.float32)
+    return np.ascontiguousarray(matrix if isinstance(matrix, np.ndarray) else matrix.toarray(), np.float32)
 
 
 def _picking(index: Array, weights: Array | float, columns: int) -> Matrix:

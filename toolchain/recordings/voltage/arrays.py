@@ -9,7 +9,7 @@ import numpy as np
 
 from ndtc.recordings.behaviours import is_behaviour, is_labels
 from ndtc.recordings.clocks import sampling_period, stated_unit
-from ndtc.recordings.contents import Contents, Signal
+from ndtc.recordings.contents import Contents, Signal, Signals
 from ndtc.recordings.variables import (
     CHANNELS,
     COUNTS,
@@ -110,8 +110,8 @@ def _beside(
     def read_timed(read: Callable[[], Signal]) -> Signal:
         return timed(read())
 
-    signals = {
+    signals: Signals = {
         name: [partial(read_timed, read) for read in parts] for name, parts in contents.signals.items()
     }
     mask = None if contents.mask is None else timed(contents.mask)
-    return replace(contents, signals=dict(signals), mask=mask, trial_labels=None, ends_s=None, notes=[])
+    return replace(contents, signals=signals, mask=mask, trial_labels=None, ends_s=None, notes=[])
