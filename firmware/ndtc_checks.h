@@ -23,6 +23,14 @@ static inline uint32_t ndtc_crc(uint32_t crc, const volatile void *array, size_t
     return ~rest;
 }
 
+/* It is volatile, so that no compiler makes it a call to memcpy. */
+static inline void ndtc_copy_bytes(volatile uint8_t *to, const uint8_t *from, size_t bytes)
+{
+    for (size_t i = 0u; i < bytes; i++) {
+        to[i] = from[i];
+    }
+}
+
 /* A value that the compiler cannot see into, so that the arithmetic on it is left to the chip. */
 NDTC_INLINE float ndtc_unknown(uint32_t bits)
 {

@@ -1,11 +1,10 @@
 """Unmodified images on QEMU, which is also an independent check of our emulator's arithmetic."""
 
 import json
-import random
 import select
 import socket
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,7 +12,7 @@ import pytest
 import serial
 from board_decoders import case, same_bits
 from click.testing import CliRunner
-from qemu_board import qemu
+from qemu_board import connect, qemu, relay
 from serial import rfc2217
 
 from ndtc.backends.mcu import serial_link
@@ -28,44 +27,6 @@ BOARDS = ["stm32f405", "microbit", "mps2-an386", "mps2-an505"]
 
 def booted(decoder, board):
     return qemu(load_board(board), EmulatedRunner(decoder, board).image.elf)
-
-
-def connect(url):
-    return socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2])))
-
-
-@contextmanager
-def relay(url, share=0.0):
-    """Yield a port that leads to `url`, and corrupts or drops `share` of the bytes each way.
-
-    Appending a URL to the yielded list leads it there instead.
-    """
-
-    def spoil(data, rng):
-        hit = [
-            rng.random() < share and rng.choice([b"", bytes([byte ^ rng.randrange(1, 256)])]) for byte in data
-        ]
-        return b"".join(data[at : at + 1] if change is False else change for at, change in enumerate(hit))
-
-    def forward():
-        outwards, back = random.Random(0), random.Random(1)
-        with suppress(OSError), listener.accept()[0] as host, connect(url) as first:
-            board = first
-            while True:
-                ready = select.select([host, board], [], [])[0][0]
-                if not (data := ready.recv(4096)):
-                    break
-                if detours and ready is host:
-                    board = connect(detours.pop())
-                (board if ready is host else host).sendall(spoil(data, outwards if ready is host else back))
-                board.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
-            board.close()
-
-    detours = []
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        threading.Thread(target=forward, daemon=True).start()
-        yield f"socket://127.0.0.1:{listener.getsockname()[1]}", detours
 
 
 def check_on_board(example, board, tmp_path):

@@ -16,6 +16,7 @@ from ndtc.container import Compiled, read_compiled, to_bytes
 from ndtc.features.host import HostDetector
 from ndtc.features.inputs import checked_frames, detected
 from ndtc.graph.interpreter import MAX_COUNT, saturate_counts
+from ndtc.graph.parameters import skeleton
 from ndtc.machine import GENERIC_BOARD
 from ndtc.recordings import RecordingLike
 from ndtc.recordings.recording import as_numbers
@@ -119,6 +120,28 @@ class Decoder(Compiled):
             self, Order(Path(folder), name, allow_late=allow_late, flash=flash, probe=probe)
         )
 
+    def update(
+        self,
+        target: PathLike = GENERIC_BOARD,
+        *,
+        keep_state: bool = False,
+        folder: PathLike | None = None,
+        **options: Unpack[Options],
+    ) -> str:
+        """Send these weights to the board at `port`, or into SpiNNaker2's `folder`. Returns a report."""
+        self._require_updatable()
+        backend = open_backend(target, **options)
+        if folder is not None:
+            backend.require("folder")
+        return backend.update(self, keep_state, None if folder is None else Path(folder))
+
+    def _require_updatable(self) -> None:
+        if not self.updatable:
+            raise NdtcError(
+                f"decoder {self.digest[:8]} has its weights in its code; export the first decoder with "
+                "--updatable, and later ones with --like"
+            )
+
 
 class Stream:
     """A decoder with its state. Closing it lets go of any port."""
@@ -160,6 +183,33 @@ class Stream:
     def reset(self) -> None:
         self._runner.reset()
         self._detecting = None
+
+    def update(self, decoder: Decoder, *, keep_state: bool = False) -> None:
+        """Go on with the weights of a decoder exported `like` this one. If it fails, nothing changes."""
+        self._refuse_voltage()
+        self._decoder._require_updatable()
+        decoder._require_updatable()
+        if skeleton(decoder.quantized) != skeleton(self._decoder.quantized):
+            raise NdtcError(
+                "the new weights are for other code; export them with like= this stream's decoder"
+            )
+        self._runner.update(decoder, keep_state)
+        self._decoder = decoder
+
+    def save_state(self) -> bytes:
+        self._refuse_voltage()
+        return self._runner.save_state()
+
+    def restore_state(self, saved: bytes) -> None:
+        """Go on from what `save_state` gave. One that is damaged, or of other code, changes nothing."""
+        self._refuse_voltage()
+        self._runner.restore_state(bytes(memoryview(saved)))
+
+    def _refuse_voltage(self) -> None:
+        if self._decoder.detector:
+            raise NdtcError(
+                "a stream with a detector cannot be updated, saved or restored; the C library can"
+            )
 
     @property
     def last_cycles(self) -> int | None:

@@ -13,6 +13,7 @@ import numpy as np
 from ndtc import __version__
 from ndtc.api.decoder import Decoder, remembers_inputs
 from ndtc.api.sources import Source, open_source
+from ndtc.api.updatable import Original, quantized_for_updates
 from ndtc.api.voltage import fitted
 from ndtc.features import detector_of
 from ndtc.frontends.capture import Captured
@@ -34,6 +35,7 @@ from ndtc.recordings.sources import check_recording
 from ndtc.support.errors import NdtcError
 from ndtc.support.files import PathLike
 
+TOLERANCE = 0.999
 SHARE_OF_LOSS = 0.9
 SCORED_STEPS, GLANCED_STEPS = 20_000, 64
 MILLISECONDS_FROM = 4  # a bin width this large was not meant as seconds, and would meet any deadline
@@ -119,8 +121,10 @@ def export(
     calib: RecordingLike,
     *,
     weights: PathLike | None = None,
-    tolerance: float = 0.999,
-    optimize: str = "speed",
+    tolerance: float | None = None,
+    optimize: str | None = None,
+    updatable: bool = False,
+    like: Decoder | PathLike | None = None,
     max_loss: float | None = None,
     preprocess: bool = False,
     bin_s: float | None = None,
@@ -149,9 +153,19 @@ def export(
     `model` is a PyTorch module, `"file.py:name"`, `"package.module:name"`, or the path of a checkpoint,
     an ONNX file or a NIR file. `calib` is a recording or its path. The rest are `ndtc export`'s options.
     """
+    original = None if like is None else Original.of(like)
+    usual = original.settings if original else {"tolerance": TOLERANCE, "optimize": "speed"}
+    tolerance = usual["tolerance"] if tolerance is None else tolerance
+    optimize = usual["optimize"] if optimize is None else optimize
     _check_settings(tolerance, optimize, max_loss, dt)
     if every is not None and not 1 <= every <= MAX_PERIOD:
         raise NdtcError(f"--every is {every}; expected from 1 to {MAX_PERIOD:,} bins")
+    if original and optimize != usual["optimize"]:
+        raise NdtcError(f"the code of {original.name} is for --optimize {usual['optimize']}; leave that out")
+    if (updatable := updatable or original is not None) and max_loss:
+        raise NdtcError(
+            "--max-loss shapes the code by the weights, so it cannot go with --updatable or --like"
+        )
     units = ModelUnits(input_units, output_scale)
     options = Options(
         step=step,
@@ -172,12 +186,16 @@ def export(
     if bin_s is None and source.kind != "NIR" and dt not in NIR_STEPS:
         bin_s = dt
     rates = False if input_units else source.rates
-    recording = load_recording(
-        calib, behaviour, bin_s or source.bin_s, source.channels, trained_on=source.behaviour, rates=rates
-    )
+    width, channels = bin_s or source.bin_s, source.channels
+    if original:
+        width, channels = width or original.compiled.bin_s, channels or original.compiled.channels
+    recording = load_recording(calib, behaviour, width, channels, trained_on=source.behaviour, rates=rates)
     bin_s = _bin_width(source, recording, dt)
     # Whole numbers that a byte cannot hold, such as rates in Hz, are features.
     counts = recording.is_counts and recording.counts.max() <= MAX_COUNT
+    if original:
+        original.check_form(bin_s, counts, source.channels, units)
+        counts, bin_s = original.compiled.takes_counts, original.compiled.bin_s
     inputs = recording.counts.astype(np.uint8 if counts else np.float32, copy=False)
     detector = detector and fitted(detector, calib, recording, counts)
 
@@ -185,21 +203,24 @@ def export(
     own = Interpreter(conversion).run(inputs) if conversion else inputs
     graph, call = _float_graph(source, recording, own, bin_s, preprocess, expect, delay, every)
     graph = units.scaled(chain(conversion, graph) if conversion else graph)
-    simplified = simplify(graph, np.count_nonzero(inputs) / inputs.size)
-    if max_loss:
-        from ndtc.compress import compress
-
-        # Quantizing comes on top, and the search has picked among candidates on the data that judges them.
-        allowed = SHARE_OF_LOSS * max_loss - min(1 - tolerance, SHARE_OF_LOSS * max_loss / 2)
-        tolerance = max(tolerance, 1 - SHARE_OF_LOSS * max_loss / 2)
-        folded, reduction = compress(simplified, inputs, recording, allowed)
-    else:
-        folded, reduction = stack(simplified), None
-    folded = finish(folded)
-    reference = folded if reduction and reduction["changes"] else graph
     task, classes = _task(graph, inputs, recording, source)
-    decide = classes.decide if classes else None
-    quantized = quantize(reference, folded, inputs, tolerance, optimize == "size", decide)
+    decide, compact, reduction, kept = classes.decide if classes else None, optimize == "size", None, None
+    if updatable:
+        if original:
+            original.check_detector(detector)
+        folded, quantized, kept = quantized_for_updates(graph, inputs, tolerance, compact, decide, original)
+    else:
+        simplified = simplify(graph, np.count_nonzero(inputs) / inputs.size)
+        if max_loss:
+            from ndtc.compress import compress
+
+            # Quantizing comes on top, and the search picks among candidates on the data that judges them.
+            allowed = SHARE_OF_LOSS * max_loss - min(1 - tolerance, SHARE_OF_LOSS * max_loss / 2)
+            tolerance = max(tolerance, 1 - SHARE_OF_LOSS * max_loss / 2)
+            simplified, reduction = compress(simplified, inputs, recording, allowed)
+        folded = finish(simplified if max_loss else stack(simplified))
+        reference = folded if reduction and reduction["changes"] else graph
+        quantized = quantize(reference, folded, inputs, tolerance, compact, decide)
     if not quantized.agreement.informative:
         silent = "made no spikes" if quantized.agreement.measure != "R²" else "gave a constant output"
         warnings.warn(
@@ -234,6 +255,7 @@ def export(
         "arithmetic": quantized.arithmetic.value,
         "agreement": {"measure": quantized.agreement.measure, "value": round(quantized.agreement.value, 7)},
         "reduction": reduction,
+        **({"updatable": kept} if kept else {}),
     }
-    channels = source.channels or recording.channels
+    channels = channels or recording.channels
     return Decoder(graph, folded, quantized.graph, bin_s, channels, provenance, detector)

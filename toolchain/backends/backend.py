@@ -20,6 +20,7 @@ _REFUSALS = {
     "pes": "--pes only applies to --target spinnaker2, not {}",
     "port": "--port is for a board with ndtc's serial firmware, which {} is not; see ndtc targets",
     "cc": "--cc chooses a cross compiler, which --target {} does not use",
+    "folder": "--folder only applies to --target spinnaker2, not {}",
     "flash": "--flash needs a microcontroller board, not --target {}",
 }
 
@@ -65,7 +66,12 @@ class Deployment:
         return {"target": self.target, "files": [str(path) for path in self.files]}
 
     def __str__(self) -> str:
-        return f"library     {self.folder / 'library'}"
+        blocks = (
+            f"\nblock       {path}"
+            for path in self.files
+            if path.parent.name == "library" and path.name.endswith("_weights.bin")
+        )
+        return "".join([f"library     {self.folder / 'library'}", *blocks])
 
 
 @dataclass(frozen=True)
@@ -127,6 +133,10 @@ class Backend(ABC):
 
     def deploy(self, compiled: Compiled, order: Order) -> Deployment:
         raise NdtcError(f"the target {self.name} runs in Python and has no C; deploy to host or to a board")
+
+    def update(self, compiled: Compiled, keep_state: bool, folder: Path | None) -> str:
+        """Replace the weights of what was deployed, and report it."""
+        raise NdtcError(f"the target {self.name} keeps no decoder running; update a stream of it from Python")
 
     def platform(self) -> Platform:
         raise NdtcError(

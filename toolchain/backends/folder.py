@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from ndtc.backends.portable import library_folder
+from ndtc.backends.portable import block_files, library_folder
 from ndtc.codegen.library import Library
 from ndtc.container import Compiled
 from ndtc.support.errors import NdtcError
@@ -26,6 +26,7 @@ def write_deployment(
         others.pop(library.name, None)
         units = {name: [Path(f).name for f in files if f.endswith(".c")] for name, files in others.items()}
         contents = {**_renamed(images, opened, library.name), **library_folder(compiled, library, units)}
+        contents |= block_files(library)
         for name, files in others.items():
             _check_compatible(opened, contents, library.name, name, files)
         kept = {file for files in others.values() for file in files}
@@ -49,7 +50,9 @@ def _libraries(folder: OutputFolder) -> dict[str, list[str]]:
     for file in sorted(folder.written):
         # hand_left.c is not a file of the library hand.
         owned = (
-            name for name in names if re.fullmatch(rf"library/{name}(_\w+)?\.[chS]|prebuilt/{name}\.o", file)
+            name
+            for name in names
+            if re.fullmatch(rf"library/{name}(_\w+)?\.([chS]|bin)|prebuilt/{name}\.o", file)
         )
         owner = next(owned, None)
         if owner and (folder.root / "library" / f"{owner}.c").is_file():

@@ -8,11 +8,13 @@ import numpy as np
 from ndtc.backends.backend import Backend, Deployment, Measurement, Order
 from ndtc.backends.folder import write_deployment
 from ndtc.backends.runner import Advance, Runner, Trace
-from ndtc.build.native import load_native
+from ndtc.backends.saved_state import HEADER_BYTES, LAYOUT_BYTES, unsealed
+from ndtc.build.native import load_native, private_copy
 from ndtc.codegen import generate
 from ndtc.container import Compiled
 from ndtc.graph import Graph
 from ndtc.machine.core import HOST
+from ndtc.support.errors import NdtcError
 from ndtc.support.firmware_files import firmware_sources
 
 # Between blocks of this many steps, Python can show progress and be interrupted.
@@ -42,6 +44,7 @@ class HostRunner(Runner):
         self._arguments = (ctypes.c_void_p * 3)(*map(_pointer, (self._state, self._input, self._output)))
         self._step = self._library.host_step
         self._step.restype = None
+        self._block: np.ndarray | None = None  # the weights in use, after an update
         self.reset()
 
     def reset(self) -> None:
@@ -57,6 +60,29 @@ class HostRunner(Runner):
             if advance:
                 advance(len(block))
         return Trace(outputs)
+
+    def update(self, compiled: Compiled, keep_state: bool) -> None:
+        if self._block is None:
+            # All who share a library share its weights, and other streams must keep theirs.
+            self._library = private_copy(self._library)
+            self._step = self._library.host_step
+            self._step.restype = None
+        block = np.frombuffer(generate(compiled.quantized, HOST).block, np.uint64).copy()
+        if self._library.host_use_weights(_pointer(self._state), _pointer(block), block.nbytes, keep_state):
+            raise NdtcError("the new weights are for other code")
+        self._block = block
+
+    def save_state(self) -> bytes:
+        saved = np.zeros(self._library.host_saved_bytes(), np.uint8)
+        self._library.host_save(_pointer(self._state), _pointer(saved))
+        return saved.tobytes()
+
+    def restore_state(self, saved: bytes) -> None:
+        own = self.save_state()
+        unsealed(
+            saved, own[:LAYOUT_BYTES], len(own) - HEADER_BYTES
+        )  # it says what is wrong, which C does not
+        self._library.host_restore(_pointer(self._state), saved, len(saved))
 
     def step(self, row: np.ndarray) -> np.ndarray:
         self._input[:] = row

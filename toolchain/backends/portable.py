@@ -7,16 +7,15 @@ import numpy as np
 from ndtc import __version__
 from ndtc.backends.cmake import cmake_target
 from ndtc.codegen.library import Library
+from ndtc.codegen.selftest import expected_outputs, selftest_bins
+from ndtc.codegen.tables import ALWAYS, WITH_DSP, WITH_THUMB
 from ndtc.codegen.text import string_literal
 from ndtc.container import Compiled
-from ndtc.graph.interpreter import MAX_COUNT, Interpreter
 from ndtc.graph.ir import Graph
 from ndtc.support.firmware_files import render_firmware
 
-# The size of each test bin's values: mean counts, or the spread of features.
-LEVELS = (0.05, 0.2, 0.1, 0.5, 0.0, 0.15, 1.0, 0.3, 0.02, 3.0, 0.2, 0.1, 10.0)
-MAX_STEPS = 128
-MAX_EXPECTED_VALUES = 2048
+# What a block's file is called, for a build that lacks some of the library's kernels.
+LESSER_BUILDS = {WITH_DSP: "soft_float", WITH_THUMB: "thumb", ALWAYS: "plain_c"}
 
 
 def library_folder(
@@ -27,7 +26,7 @@ def library_folder(
     `others` has the `.c` files of the libraries that share the folder, by their names.
     """
     name = library.name
-    bins, expected = _test_vector(compiled.quantized, library)
+    bins, expected = _test_vector(compiled.quantized)
     values = {"name": name, "library": library, "bins": bins, "expected": expected, "version": __version__}
     files = dict(library.files)
     for suffix in ("h", "c"):
@@ -45,18 +44,16 @@ def library_folder(
     return {f"library/{file}": text for file, text in files.items()}
 
 
-def _test_vector(quantized: Graph, library: Library) -> tuple[list[list[str]], list[list[str]]]:
-    """Bins from silent to busy, and the bits that the interpreter answers them with, as C literals."""
-    # Unlike the newer generators, this one gives the same numbers in every release of NumPy.
-    random = np.random.RandomState(0)
-    levels = np.broadcast_to(np.array(LEVELS)[:, None], (len(LEVELS), library.inputs))
-    if library.input_dtype is np.uint8:
-        bins = np.minimum(random.poisson(levels), MAX_COUNT).astype(np.uint8)
-        literals = [[str(count) for count in row] for row in bins.tolist()]
-    else:
-        # Multiples of 1/256 are exact in a few decimal digits, whatever the compiler.
-        bins = (np.rint(random.normal(levels, levels * 2) * 256) / 256).astype(np.float32)
-        literals = [[f"{value}f" for value in row] for row in bins.tolist()]
-    steps = int(np.clip(MAX_EXPECTED_VALUES // library.outputs, len(bins), MAX_STEPS))
-    outputs = Interpreter(quantized).run(bins[np.arange(steps) % len(bins)])
-    return literals, [[f"0x{bits:08X}u" for bits in row] for row in outputs.view(np.uint32).tolist()]
+def block_files(library: Library) -> dict[str, bytes]:
+    """An updatable library's weights, by their paths from the folder that is deployed to."""
+    blocks = {"": library.block} if library.block else {}
+    blocks |= {f"_{LESSER_BUILDS[build]}": block for build, block in library.other_blocks.items()}
+    return {f"library/{library.name}_weights{suffix}.bin": block for suffix, block in blocks.items()}
+
+
+def _test_vector(quantized: Graph) -> tuple[list[list[str]], list[list[str]]]:
+    """The self-test's bins, and the bits of their answers, as C literals."""
+    bins, outputs = selftest_bins(quantized), expected_outputs(quantized).view(np.uint32)
+    suffix = "f" if bins.dtype == np.float32 else ""
+    literals = [[f"{value}{suffix}" for value in row] for row in bins.tolist()]
+    return literals, [[f"0x{bits:08X}u" for bits in row] for row in outputs.tolist()]

@@ -7,9 +7,12 @@ from typing import Self
 
 import numpy as np
 
+from ndtc.container import Compiled
+from ndtc.support.errors import NdtcError
 from ndtc.support.json_object import JsonObject
 
 Advance = Callable[[float], None]
+_NO_STATE = "a state cannot be saved or restored through a port, or on SpiNNaker2; the C library can"
 
 
 @dataclass
@@ -42,6 +45,16 @@ class Runner(ABC):
     def feed(self, samples: np.ndarray) -> Trace | None:
         """The bins that these int16 frames complete. None where the target leaves detecting to us."""
         return None
+
+    def update(self, compiled: Compiled, keep_state: bool) -> None:
+        """Switch to the weights of a decoder that has the same code."""
+        raise NdtcError("this target takes no updates")
+
+    def save_state(self) -> bytes:
+        raise NdtcError(_NO_STATE)
+
+    def restore_state(self, saved: bytes) -> None:
+        raise NdtcError(_NO_STATE)
 
     def close(self) -> None:  # noqa: B027 - only some targets hold anything
         """Let go of a port or a process."""

@@ -11,16 +11,18 @@ from ndtc.build.cross import Units, executable, link, stack_bytes
 from ndtc.build.objects import ObjectFile
 from ndtc.build.placement import place
 from ndtc.build.stack import symbols_of
+from ndtc.codegen import updates
 from ndtc.codegen.library import Library
 from ndtc.machine.board import Board
 from ndtc.support.cache import cached
 from ndtc.support.errors import NdtcError
 from ndtc.support.firmware_files import firmware_sources, render_firmware
 
-STATE_SYMBOL = "ndtc_served_state"
+STATE_SYMBOL, BLOCKS_SYMBOL = "ndtc_served_state", "ndtc_served_blocks"
 SERVER_FILES = ("mcu/frames.h", "mcu/frames.c", "mcu/server.h", "mcu/server.c")
+UPDATE_FILES = ("mcu/updates.h", "mcu/updates.c")
 DIGEST_BYTES = 32
-ENTRIES = ("step", "reset", "step_events", "weights_intact", "floats_exact")
+ENTRIES = ("step", "reset", "step_events", "weights_intact", "floats_exact", "save_state", "restore_state")
 VOLTAGE_ENTRIES = (
     "feed",
     "voltage_reset",
@@ -44,6 +46,7 @@ class Image:
     code: int  # of the flash
     state: int  # of the variables
     placed: dict[str, dict[str, int]]  # for a step's "code" and "weights", how much each memory holds
+    spare_blocks: int  # in RAM, for updates; they are among the variables
 
     @property
     def flash(self) -> int:
@@ -64,7 +67,7 @@ def digest_bytes(digest: str) -> bytes:
     return bytes.fromhex(digest).ljust(DIGEST_BYTES, b"\0")[:DIGEST_BYTES]
 
 
-def server_sources(library: Library, board: Board, digest: str) -> dict[str, str]:
+def server_sources(library: Library, board: Board, digest: str, spare_blocks: int = 0) -> dict[str, str]:
     """The decoder and the server around it: all of the firmware that touches no register."""
     served = render_firmware(
         "mcu/served.h.j2",
@@ -72,17 +75,35 @@ def server_sources(library: Library, board: Board, digest: str) -> dict[str, str
         takes_counts=library.input_dtype is np.uint8,
         digest=digest_bytes(digest),
         board=board,
+        spare_blocks=spare_blocks,
     )
     sources = {f"library/{name}": text for name, text in library.files.items()}
-    sources |= {f"mcu/{name}": text for name, text in firmware_sources(*SERVER_FILES).items()}
+    sources |= {
+        f"mcu/{name}": text
+        for name, text in firmware_sources(*SERVER_FILES, *(UPDATE_FILES if spare_blocks else ())).items()
+    }
     return sources | {"mcu/served.h": served}
 
 
 def build_image(
     library: Library, board: Board, digest: str = "", cc: str | None = None, must_fit: bool = True
 ) -> Image:
-    """Link the firmware, which names its decoder by the hash `digest`."""
-    sources = server_sources(library, board, digest)
+    """Link the firmware, which names its decoder by the hash `digest`.
+
+    Updates take turns in two blocks of RAM. With one there can be one update, until the board restarts.
+    """
+    most = min(2, board.ram.size // len(library.block)) if library.block else 0
+    for spare_blocks in range(most, -1, -1):
+        image = _build(library, board, digest, cc, spare_blocks)
+        if not excesses(image, board) and image.variables + library.reserved <= board.ram.size:
+            break
+    if must_fit:
+        check_fit(image, board)
+    return image
+
+
+def _build(library: Library, board: Board, digest: str, cc: str | None, spare_blocks: int) -> Image:
+    sources = server_sources(library, board, digest, spare_blocks)
     sources |= {f"mcu/{name}": text for name, text in firmware_sources("mcu/mcu.h", "mcu/startup.c").items()}
     sources["mcu/main.c"] = render_firmware("mcu/main.c.j2", board=board, uart=board.uart)
     units = Units(sources, board.core, cc)
@@ -101,10 +122,8 @@ def build_image(
         return elf
 
     elf = cached(key, ".elf", build)
-    image = _measure(elf, cached(key, ".o", lambda folder: build(folder).with_suffix(".o")), board)
-    if must_fit:
-        check_fit(image, board)
-    return image
+    object_file = cached(key, ".o", lambda folder: build(folder).with_suffix(".o"))
+    return _measure(elf, object_file, board, spare_blocks)
 
 
 def check_fit(image: Image, board: Board) -> None:
@@ -120,6 +139,9 @@ def _link(folder: Path, objects: list[Path], library: Library, board: Board) -> 
     step, reset, *_ = entries = [f"{library.name}_{entry}" for entry in ENTRIES]
     keep = ["ndtc_start", step, reset, STATE_SYMBOL]
     timed = [step]
+    if library.block:
+        updating = [f"{library.name}_{entry}" for entry in updates.ENTRIES]
+        entries, keep = entries + updating, [*keep, *updating, BLOCKS_SYMBOL]
     if library.detector:
         timed, fed = [f"{library.name}_feed"], [f"{library.name}_{entry}" for entry in VOLTAGE_ENTRIES]
         entries, keep = entries + fed, keep + fed[:2]
@@ -140,7 +162,7 @@ def _link(folder: Path, objects: list[Path], library: Library, board: Board) -> 
     return link(folder, "a.elf", [Path(whole.name), *rest], keep, script, *options)
 
 
-def _measure(path: Path, object_file: Path, board: Board) -> Image:
+def _measure(path: Path, object_file: Path, board: Board, spare_blocks: int) -> Image:
     binary = bytearray()
     with path.open("rb") as file:
         elf = ELFFile(file)
@@ -164,6 +186,7 @@ def _measure(path: Path, object_file: Path, board: Board) -> Image:
             kind: {name: size for name in memories if (size := sizes.get(f".{kind}_{name}"))}
             for kind in ("code", "weights")
         },
+        spare_blocks=spare_blocks,
     )
 
 

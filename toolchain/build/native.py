@@ -3,7 +3,9 @@
 import ctypes
 import os
 import platform
+import shutil
 import sys
+import tempfile
 from collections.abc import Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
@@ -14,6 +16,12 @@ from ndtc.build.compiler import WARNINGS, lay_out, run_tool, zig
 from ndtc.support.cache import cache_folder, cached
 
 SUFFIX = {"win32": ".dll", "darwin": ".dylib"}.get(sys.platform, ".so")
+
+
+def private_copy(library: ctypes.CDLL) -> ctypes.CDLL:
+    """The same code, with variables of its own."""
+    with tempfile.TemporaryDirectory(dir=cache_folder(), ignore_cleanup_errors=True) as folder:
+        return ctypes.CDLL(shutil.copy(library._name, folder))
 
 
 def load_native(sources: Mapping[str, str], flags: Sequence[str] = ()) -> ctypes.CDLL:

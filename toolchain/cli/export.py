@@ -50,6 +50,8 @@ def summary(decoder: Decoder) -> str:
         lines.append(printable(f"chooses among the classes {', '.join(map(str, classes))}"))
     lines += [f"  {layer}: {precision}" for layer, precision in provenance["precision"].items()]
     lines.append(f"  element-wise: {provenance['arithmetic']}")
+    if "updatable" in provenance:
+        lines.append("  weights: one block of data, which ndtc update can replace")
     compared = "float"
     if reduction := provenance["reduction"]:
         lines += [f"reduced: {change}" for change in reduction["changes"]] or ["no reduction fits --max-loss"]
@@ -94,17 +96,16 @@ def summary(decoder: Decoder) -> str:
 @click.option(
     "--tolerance",
     type=float,
-    default=0.999,
-    show_default=True,
     metavar="R2",
-    help="The least agreement with float.",
+    help="The least agreement with float.  [default: 0.999]",
 )
 @click.option(
     "--optimize",
     type=click.Choice(["speed", "size"], case_sensitive=False),
-    default="speed",
-    show_default=True,
+    help="[default: speed]",
 )
+@click.option("--updatable", is_flag=True, help="Make code that other weights for this architecture can use.")
+@click.option("--like", metavar="OLD.ndtc", help="Make new weights for OLD's code, to OLD's tolerance.")
 @click.option(
     "--max-loss", type=float, metavar="R2", help="Look for a cheaper decoder that loses at most this much R²."
 )

@@ -10,8 +10,9 @@ from ndtc.codegen.labels import meaning_of
 from ndtc.codegen.storage import SHORT
 from ndtc.codegen.text import C_TYPES, literal
 from ndtc.graph import Node, ops
-from ndtc.graph.bounds import INT32, Bounds, span
+from ndtc.graph.bounds import INT32, Bounds, Interval, span
 from ndtc.graph.ir import ordered
+from ndtc.graph.parameters import varies
 from ndtc.passes.patterns import with_constant
 
 # These take no constant as an immediate, so a wide one is better kept in a register.
@@ -32,7 +33,8 @@ def has_gain(node: Node) -> bool:
     """Whether it is a product with a constant that `ndtc_floats.h` can take apart."""
     if node.op is not ops.MUL or node.dtype != "float32" or node.inputs[1].op is not ops.CONST:
         return False
-    return span(node.inputs[1]["value"]).within(2.0**-60, 2.0**60)
+    gain = node.inputs[1]
+    return (Interval(*gain["room"]) if varies(gain) else span(gain["value"])).within(2.0**-60, 2.0**60)
 
 
 class Expressions:
@@ -50,7 +52,8 @@ class Expressions:
         self.uses = Counter(source for node in self.nodes for source in self._operands(node))
         for node in self.nodes:
             for source in self._operands(node) if node.op in WITHOUT_IMMEDIATES and node.size > SHORT else ():
-                if source.op is ops.CONST and source.dtype == "int32" and abs(source["value"]).max() > 0xFFFF:
+                is_literal = source.op is ops.CONST and source.dtype == "int32" and not varies(source)
+                if is_literal and abs(source["value"]).max() > 0xFFFF:
                     self._hold(source, node)
 
     def _operands(self, node: Node) -> tuple[Node, ...]:
@@ -85,14 +88,16 @@ class Expressions:
     def _constant(self, constant: Node, user: Node) -> str:
         function, (layer, role) = self.function, self.function.labels.of_constant(user)
         if constant.size > 1:
-            return f"{function.tables.add(layer, f'{role}s', constant['value'])}[{self.index}]"
+            return f"{function.table(constant, layer, f'{role}s')}[{self.index}]"
         value = constant["value"][0]
-        if value in (0, 1):
+        if value in (0, 1) and not varies(constant):
             return literal(value)
         key = constant, role, meaning_of(constant, user)
         if key not in self._constants:
             ctype = f"const {C_TYPES[constant.dtype]}"
-            self._constants[key] = function.declare(ctype, layer, role, literal(value), key[2])
+            self._constants[key] = function.declare(
+                ctype, layer, role, function.scalar(constant, layer, role), key[2]
+            )
         return self._constants[key]
 
     def value(self, node: Node, user: Node) -> str:
@@ -174,6 +179,7 @@ class Expressions:
         if (
             first.op is ops.TO_FLOAT
             and has_gain(node)
+            and not varies(node.inputs[1])
             and np.all(np.frexp(node.inputs[1]["value"])[0] == 0.5)
         ):
             return self._call("ndtc_times_power", node, x, node.inputs[1])
@@ -181,6 +187,7 @@ class Expressions:
             scaled
             and node.dtype == "int32"
             and scaled[1].size == 1
+            and not varies(node.inputs[1])
             and (bits := _exponent(int(scaled[1][0])))
         ):
             return f"ndtc_shl({bare(x)}, {bits})"

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ndtc.codegen.block import POINTER
 from ndtc.codegen.labels import Labels
 from ndtc.codegen.schedule import slice_start, viewed
 from ndtc.codegen.storage import Array, Storage
@@ -18,6 +19,7 @@ from ndtc.codegen.text import (
     wrapped_call,
 )
 from ndtc.graph import Node, ops
+from ndtc.graph.parameters import varies
 
 
 class Function:
@@ -43,9 +45,19 @@ class Function:
         self.declarations.append(commented(f"{ctype} {name} = {value};".replace("* ", "*"), remark))
         return name
 
+    def table(self, constant: Node, layer: str, role: str) -> str:
+        if varies(constant):
+            return self.tables.add_data(layer, role, constant["value"], owner=constant)
+        return self.tables.add(layer, role, constant["value"])
+
+    def scalar(self, constant: Node, layer: str, role: str) -> str:
+        return (
+            f"{self.table(constant, layer, role)}[0]" if varies(constant) else literal(constant["value"][0])
+        )
+
     def read(self, node: Node) -> str:
         if node.op is ops.CONST:
-            return self.tables.add(self.layer, "constants", node["value"])
+            return self.table(node, self.layer, "constants")
         array = self.storage.arrays[node]
         self._writes.setdefault(array, False)
         self._reads.add(array)
@@ -74,7 +86,7 @@ class Function:
 
     def element(self, node: Node, i: str = "i") -> str:
         if node.op is ops.CONST and node.size == 1:
-            return literal(node["value"][0])
+            return self.scalar(node, self.layer, "constant")
         array, start = self.read(viewed(node)), slice_start(node)
         steps = np.unique(np.diff(node["index"])).tolist() if node.op is ops.GATHER else [1]
         if node.size == 1 or steps == [0]:
@@ -84,8 +96,13 @@ class Function:
         offset = i if steps == [1] else f"({steps[0]} * {i})"
         return f"{array}[{start} + {offset}]" if start else f"{array}[{offset}]"
 
+    @property
+    def _reads_block(self) -> bool:
+        return any(f"{POINTER}->" in line for line in (*self.declarations, *self.body))
+
     def definition(self, name: str, summary: str) -> str:
-        comment, parameters = [f"/* {comment_text(self.layer)}: {summary}"], []
+        comment = [f"/* {comment_text(self.layer)}: {summary}"]
+        parameters = [f"const {self.tables.block_type} *NDTC_RESTRICT {POINTER}"] if self._reads_block else []
         for array, written in self._writes.items():
             use = "reads" if not written else "updates" if array in self._reads else "writes"
             comment.append(f" *   {use:7} {array.name}[{array.size}]{array.scale and ', '}{array.scale}")
@@ -94,5 +111,7 @@ class Function:
         return "\n".join([*comment, " */", *signature, "{", *indented([*self.declarations, *self.body]), "}"])
 
     def call(self, name: str) -> list[str]:
-        *lines, last = wrapped_call(name, [array.address for array in self._writes])
+        *lines, last = wrapped_call(
+            name, [*([POINTER] if self._reads_block else []), *(array.address for array in self._writes)]
+        )
         return [*lines, f"{last};"]

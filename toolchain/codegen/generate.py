@@ -7,7 +7,8 @@ from itertools import chain, repeat
 
 import numpy as np
 
-from ndtc.codegen import loops
+from ndtc.codegen import loops, updates
+from ndtc.codegen.block import MAGIC, POINTER, UpdatableTables, build_for, layout_hash, words
 from ndtc.codegen.code_memory import QUICK, CodeMemory
 from ndtc.codegen.detector.feed import with_feed
 from ndtc.codegen.dots import with_dots, write_dots
@@ -28,6 +29,7 @@ from ndtc.container.encoding import graph_digest
 from ndtc.detector import Detector
 from ndtc.graph import Graph, Node, ops
 from ndtc.graph.bounds import bounds
+from ndtc.graph.parameters import is_updatable, skeleton
 from ndtc.machine.core import Processor, load_processor
 from ndtc.support.errors import NdtcError
 from ndtc.support.firmware_files import firmware_sources, render_firmware
@@ -35,6 +37,7 @@ from ndtc.support.firmware_files import firmware_sources, render_firmware
 INCLUDED = ("ndtc_kernels.h", "ndtc_activations.h", "ndtc_checks.h", "ndtc_sections.h")
 HEADERS = (*INCLUDED, "ndtc_events.h", "ndtc_assembly.h", "ndtc_floats.h", "ndtc_math.h", "ndtc_bounds.h")
 ENTRIES = ("state", "reset", "step", "step_events", "input_t", "weights_intact", "floats_exact")
+ENTRIES += ("saved_state", "save_state", "restore_state", *updates.ENTRIES, *updates.NAMES)
 # What the step and the kernels' macros call their own variables.
 RESERVED = (
     "state",
@@ -89,8 +92,9 @@ def generate(
     core = load_processor(core)
     plan = schedule(with_lists(with_dots(gather_late(graph)), core, code))
     known = bounds(plan.graph)
-    names = Names(*RESERVED, *(f"{name}_{entry}" for entry in ENTRIES))
-    tables, routines = Tables(names, loaded_above), Routines(name, names)
+    names = Names(*RESERVED, POINTER, *(f"{name}_{entry}" for entry in ENTRIES))
+    tables = UpdatableTables(names, name) if is_updatable(graph) else Tables(names, loaded_above)
+    routines = Routines(name, names)
     labels = Labels(plan.graph)
     storage = Storage(plan, known, names, tables, labels)
     style = loops.LoopStyle.of(plan.graph, core)
@@ -134,8 +138,18 @@ def generate(
         loops.write_copy(function, memory, plan.graph.updates[memory])
         finish(function, memory.layer, "keep", "copy", f"{memory.size} values for a later step")
 
-    thresholds = detector and tables.add("detector", "levels", np.array(detector.thresholds, np.int32))
-    files = {f"{name}_weights.h": tables.header()}
+    thresholds = detector and tables.add_data("detector", "levels", np.array(detector.thresholds, np.int32))
+    # Code whose weights are loaded later is shared by decoders, so it cannot vouch for one.
+    digest = graph_digest(graph, detector) if math.isinf(loaded_above) else ""
+    files, blocks = {f"{name}_weights.h": tables.header()}, {}
+    if isinstance(tables, UpdatableTables):
+        code_names = [stage.kernel for stage in stages], routines.instructions()
+        blocks = updates.blocks_of(graph, detector, tables, code_names, digest)
+        files = {
+            f"{name}_tables.h": tables.header(),
+            **updates.block_files(name, blocks, is_loaded=not digest),
+        }
+    block = blocks[build_for(core)].data if blocks else b""
     if routines:
         files[f"{name}_kernels.h"] = routines.header()
     counts = graph.input.dtype == "int32"
@@ -154,6 +168,8 @@ def generate(
             f"(void){each};" for each in ("state", "input", "output") if not re.search(rf"\b{each}\b", text)
         ]
         lines[:0] = [*storage.declarations, "", *unused] if storage.declarations else unused
+    fields = [" ".join(field) for field in storage.fields]
+    state_layout = layout_hash(skeleton(graph) if blocks and digest else digest, fields)
     values = {
         "name": name,
         "NAME": name.upper(),
@@ -161,8 +177,8 @@ def generate(
         "thresholds": thresholds,
         "inputs": graph.input.size,
         "outputs": graph.output.size,
-        # Code whose weights are loaded later is shared by decoders, so it cannot vouch for one.
-        "digest": graph_digest(graph, detector) if math.isinf(loaded_above) else "",
+        "digest": digest,
+        "block_bytes": len(block),
         "stack": stack_bound(plan.graph, storage.stack_bytes + sum(local_bytes), routines.stack_bytes),
     }
     headers = list(INCLUDED)
@@ -174,15 +190,30 @@ def generate(
         "library/decoder.c.j2",
         headers=[*headers, *files],
         functions=functions,
-        reset=storage.reset or (["(void)state;"] if storage.fields else []),
-        phases=phases,
+        reset=updates.with_pointer(storage.reset, name) or (["(void)state;"] if storage.fields else []),
+        phases=[updates.with_pointer(lines, name) for lines in phases],
+        magic=words(MAGIC)[0],
+        refill=updates.refill_values(graph, storage) if blocks and digest else None,
+        state_layout=words(state_layout),
         checksums=tables.checksums(),
         **values,
     )
-    fields = [" ".join(field) for field in storage.fields]
     files[f"{name}.h"] = render_firmware("library/decoder.h.j2", fields=fields, **values)
     files |= firmware_sources(*HEADERS)
     loaded = b"".join(table.tobytes() for table in tables.loaded().values())
-    kind = np.uint8 if counts else np.float32
-    library = Library(name, files, graph.input.size, graph.output.size, kind, tuple(stages), loaded, heat)
+    library = Library(
+        name,
+        files,
+        graph.input.size,
+        graph.output.size,
+        np.uint8 if counts else np.float32,
+        tuple(stages),
+        loaded if digest else loaded or block,
+        heat,
+        state_layout=state_layout,
+        block=block,
+        other_blocks={
+            build: data for build, each in updates.distinct(blocks).items() if (data := each.data) != block
+        },
+    )
     return with_feed(library, detector, core) if detector else library

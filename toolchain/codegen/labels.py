@@ -7,6 +7,7 @@ import numpy as np
 
 from ndtc.codegen.operations import COPY, LIST
 from ndtc.graph import Graph, Node, ops
+from ndtc.graph.parameters import varies
 
 
 def scale_of(node: Node) -> tuple[float, ...]:
@@ -15,7 +16,7 @@ def scale_of(node: Node) -> tuple[float, ...]:
         return node.scale
     if node.op in (COPY, LIST, ops.GATHER):
         return scale_of(node.inputs[0])
-    if node.op.product and np.ptp(node["scale"]) == 0 < node["scale"][0]:
+    if node.op.product and not varies(node) and np.ptp(node["scale"]) == 0 < node["scale"][0]:
         return (float(node["scale"][0]),)
     return (1.0,) if node.op is ops.INPUT else ()
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ndtc.graph import Builder, Graph, Node, ops
+from ndtc.graph.parameters import varies
 from ndtc.passes.patterns import is_slice
 
 REPEATS = 2  # fewer do not pay for storing a vector
@@ -16,7 +17,7 @@ REPEATS = 2  # fewer do not pay for storing a vector
 def _before_repeating(node: Node) -> Node | None:
     """Element-wise work on gathers and constants, on their distinct elements only."""
     vectors = [x for x in node.inputs if x.size > 1]
-    if not vectors or any(x.op not in (ops.GATHER, ops.CONST) for x in vectors):
+    if not vectors or any(x.op not in (ops.GATHER, ops.CONST) or varies(x) for x in vectors):
         return None
     keys = [x["index"] if x.op is ops.GATHER else x["value"].view(np.int32) for x in vectors]
     order = sorted(range(len(keys)), key=lambda place: vectors[place].op is ops.CONST)

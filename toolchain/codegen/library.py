@@ -49,3 +49,7 @@ class Library:
     heat: dict[str, float] = field(default_factory=dict)  # by table: how often a step reads each byte
     detector: Detector | None = None  # with one, `<name>_voltage.h` declares `<name>_feed`
     reserved: int = 0  # bytes of RAM that its caller needs, so that no weights go there
+    state_layout: bytes = b""  # what a saved state starts with
+    # If it is updatable: its weights, for the build that its core gets; and for builds without its kernels.
+    block: bytes = b""
+    other_blocks: dict[str, bytes] = field(default_factory=dict)

@@ -133,7 +133,7 @@ def _list_frame(function: Function, node: Node) -> tuple[str, str]:
     name, listing = function.write(node), node["listing"]
     if not listing.columns:
         return f"NDTC_LIST_START({name});", f"NDTC_LIST_END({name});"
-    table = function.tables.add(node.layer, "columns", listing.columns(), WITH_DSP)
+    table = function.tables.add_data(node.layer, "columns", listing.columns(), WITH_DSP)
     return f"NDTC_COLUMNS_START({name}, &{table}[{listing.first}]);", f"NDTC_COLUMNS_END({name});"
 
 

@@ -16,6 +16,7 @@ from ndtc.codegen.tables import ALWAYS
 from ndtc.codegen.text import narrowest
 from ndtc.graph import Graph, Node, ops
 from ndtc.graph.bounds import Bounds, bounds
+from ndtc.graph.parameters import varies
 from ndtc.machine.core import Processor
 
 # With at most this share of its weights left, a layer was pruned to save memory, and is stored so.
@@ -25,7 +26,7 @@ FEWEST_PRUNED_WEIGHTS = 256
 
 def _cheapest(site: Site, kernels: Iterable[Kernel]) -> Kernel:
     weight = site.node["weight"]
-    may_prune = site.node.op is ops.LINEAR and weight.size >= FEWEST_PRUNED_WEIGHTS
+    may_prune = site.node.op is ops.LINEAR and weight.size >= FEWEST_PRUNED_WEIGHTS and not varies(site.node)
     if may_prune and np.count_nonzero(weight) <= PRUNED * weight.size + 1:
         kernels = (kernel for kernel in kernels if kernel.method.skips_zero_weights)
     return min(kernels, key=lambda kernel: kernel.cycles + site.byte_price * kernel.flash)

@@ -47,6 +47,7 @@ class Storage:
         graph = plan.graph
         self.fields: list[tuple[str, str]] = []  # of the state: type, and the rest of the declaration
         self.reset: list[str] = []
+        self.first_values: dict[Node, str] = {}  # of each state, at `i`
         self.declarations: list[str] = []
         self.stack_bytes = 0  # of the arrays in `declarations`
         self.advances: list[str] = []
@@ -93,11 +94,16 @@ class Storage:
     def _add_state(self, memory: Node) -> None:
         (layer, noun), initial = self._labels.of(memory), memory["initial"]
         self._add_kept(memory, self._names.new(layer, noun))
-        uniform = len(np.unique(initial.view(np.uint32))) == 1
-        first = literal(initial[0]) if uniform else f"{self._tables.add(layer, 'initial', initial)}[i]"
+        uniform = len(np.unique(initial.view(np.uint32))) == 1 and not self._tables.block_type
+        first = (
+            literal(initial[0])
+            if uniform
+            else f"{self._tables.add_data(layer, 'initial', initial, owner=memory)}[i]"
+        )
         array = self.arrays[memory]
         if array.ctype != C_TYPES[memory.dtype]:
             first = f"({array.ctype}){first}"
+        self.first_values[memory] = first
         self.reset += counted(memory.size, [f"{array.address}[i] = {first};"])
 
     def _add_ring(self, longest: Node) -> None:

@@ -3,6 +3,7 @@
 import math
 import re
 import zlib
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -23,7 +24,7 @@ BUILDS = {
 
 
 @dataclass
-class _Table:
+class Table:
     name: str
     values: np.ndarray
     conditions: set[str] = field(default_factory=set)
@@ -32,7 +33,7 @@ class _Table:
     def condition(self) -> str:
         return next(iter(self.conditions)) if len(self.conditions) == 1 else ALWAYS
 
-    def definition(self) -> str:
+    def rows(self) -> str:
         values = self.values
         if values.dtype == np.uint32:
             words, per_line = [f"0x{word:08x}" for word in values.tolist()], 8
@@ -40,7 +41,10 @@ class _Table:
             words, per_line = list(map(str, values.tolist())), 16
         else:
             words, per_line = list(map(literal, values)), 8
-        rows = "".join(f"    {', '.join(words[i : i + per_line])},\n" for i in range(0, len(words), per_line))
+        return "".join(f"    {', '.join(words[i : i + per_line])},\n" for i in range(0, len(words), per_line))
+
+    def definition(self) -> str:
+        values, rows = self.values, self.rows()
         declaration = f"static NDTC_CONST {C_TYPES[values.dtype.name]} {self.name}[{values.size}]"
         return f'NDTC_SECTION(NDTC_WEIGHTS ".{self.name}")\n{declaration} = {{\n{rows}}};\n'
 
@@ -48,18 +52,26 @@ class _Table:
 class Tables:
     """Those of more than `loaded_above` bytes are left out of the C, for a host to load on a Cortex-M4."""
 
+    block_type = ""  # in C, of an updatable decoder's weights
+
     def __init__(self, names: Names, loaded_above: float = math.inf) -> None:
         self._names, self._loaded_above = names, loaded_above
-        self._tables: dict[tuple[str, bytes], _Table] = {}
+        self._tables: dict[tuple[str, bytes], Table] = {}
 
     def add(self, layer: str, role: str, values: np.ndarray, condition: str = ALWAYS) -> str:
         """The name of an array with these values. Equal arrays are stored once."""
         values = values.ravel() if values.size else np.zeros(1, values.dtype)
         key = (values.dtype.name, values.tobytes())
         if key not in self._tables:
-            self._tables[key] = _Table(self._names.new(layer, role), values)
+            self._tables[key] = Table(self._names.new(layer, role), values)
         self._tables[key].conditions.add(condition)
         return self._tables[key].name
+
+    def add_data(
+        self, layer: str, role: str, values: np.ndarray, condition: str = ALWAYS, owner: Hashable = None
+    ) -> str:
+        """As `add`, for values that depend on the weights. They may be those of one `owner` alone."""
+        return self.add(layer, role, values, condition)
 
     def named_in(self, code: str) -> list[str]:
         words = set(re.findall(r"\w+", code))

@@ -7,6 +7,7 @@ from ndtc.container.encoding import graph_digest
 from ndtc.detector import Detector
 from ndtc.graph import Graph
 from ndtc.graph.interpreter import saturate_counts
+from ndtc.graph.parameters import is_updatable
 from ndtc.recordings import RecordingLike, load_recording
 from ndtc.support.errors import NdtcError
 from ndtc.support.json_object import JsonObject
@@ -32,6 +33,11 @@ class Compiled:
     def digest(self) -> str:
         """Names what the firmware computes: the SHA-256 of the quantized graph, and of any detector."""
         return graph_digest(self.quantized, self.detector)
+
+    @property
+    def updatable(self) -> bool:
+        """Whether its weights are data, which others made `like` it can replace."""
+        return is_updatable(self.quantized)
 
     @property
     def takes_counts(self) -> bool:

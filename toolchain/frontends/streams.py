@@ -71,7 +71,7 @@ def compute(space: Space, event: Event, operands: list[Array]) -> Array:
             return operands[0]
         case "unsupported":
             raise Unsupported(f"cannot export {event.site}: {settings['reason']}")
-    return space.elementwise(event.op, operands)
+    return space.elementwise(event.op, operands, **settings)
 
 
 class Streams:

@@ -5,6 +5,7 @@ Reshaping, slicing, padding and joining only move addresses; nodes are made when
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Union
 
 import numpy as np
@@ -76,10 +77,13 @@ class Space:
         ]
         return self.builder.gather(self.builder.concat(parts), np.argsort(np.concatenate(groups)))
 
-    def elementwise(self, op: str, operands: Sequence[Array]) -> Array:
-        """`op` on operands of one shape."""
+    def elementwise(self, op: str, operands: Sequence[Array], per_unit: Sequence[int] = ()) -> Array:
+        """`op` on operands of one shape. Those at `per_unit` were vectors before any broadcasting."""
         flat = [operand.ravel() for operand in operands]
         nodes = [self.node(each[:1] if (each == each[0]).all() else each) for each in flat]
+        for place in per_unit:
+            if (node := nodes[place]).op is ops.CONST and node.size == 1:
+                nodes[place] = replace(node, attrs={**node.attrs, "per_unit": True})
         result = self.wrap(self.builder.apply(op, *nodes)).addresses
         return np.broadcast_to(result, flat[0].shape).reshape(operands[0].shape)
 
@@ -199,7 +203,8 @@ def apply(op: str, *operands: Operand) -> Tensor:
     tensors = _tensors(operands)
     addresses = np.broadcast_arrays(*(tensor.addresses for tensor in tensors))
     space = tensors[0].space
-    return Tensor(space, space.elementwise(op, addresses) if addresses[0].size else addresses[0])
+    per_unit = [place for place, tensor in enumerate(tensors) if tensor.size > 1]
+    return Tensor(space, space.elementwise(op, addresses, per_unit) if addresses[0].size else addresses[0])
 
 
 def concat(parts: Sequence[Operand], axis: int = 0) -> Tensor:

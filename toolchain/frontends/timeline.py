@@ -110,18 +110,20 @@ class Timeline(Space):
         self.events.append(event)
         return addresses
 
-    def elementwise(self, op: str, operands: Sequence[Array]) -> Array:
-        result = np.empty(operands[0].shape, np.int64)
+    def elementwise(self, op: str, operands: Sequence[Array], per_unit: Sequence[int] = ()) -> Array:
+        result, settings = np.empty(operands[0].shape, np.int64), {"per_unit": per_unit}
         if self.now is not None and sum(length > 1 for length in operands[0].shape) > 1:
             # Oldest values first, so that a window lines up from step to step whichever axis is its time.
             leading = next((operand for operand in operands if operand.max() >= 0), operands[0])
             order = np.argsort(leading, axis=None, kind="stable")
             flat = [operand.ravel()[order] for operand in operands]
-            result.flat[order] = self.record(Event(op, flat, order.size, self.site))
+            result.flat[order] = self.record(Event(op, flat, order.size, self.site, settings))
             return result
         for part in self._parts(operands):
             flat = [operand[part].flatten() for operand in operands]
-            result[part] = self.record(Event(op, flat, flat[0].size, self.site)).reshape(result[part].shape)
+            result[part] = self.record(Event(op, flat, flat[0].size, self.site, settings)).reshape(
+                result[part].shape
+            )
         return result
 
     def reduce(self, kind: str, terms: Array) -> Array:

@@ -41,6 +41,8 @@ def product_bounds(weight: np.ndarray, bias: np.ndarray, x: Interval) -> Interva
 
 
 def _first_value(memory: Node) -> Interval:
+    if room := memory.attrs.get("room"):
+        return Interval(*room)
     return span(memory["initial"]) if "initial" in memory.attrs else Interval(0, 0)
 
 
@@ -60,7 +62,8 @@ def _widened(held: Interval, taken_in: Interval) -> Interval:
 def _propagate(graph: Graph, known: dict[Node, Interval], changed: set[Node], given: Bounds) -> None:
     for node in graph.nodes:
         if node not in known or (node not in given and any(source in changed for source in node.inputs)):
-            interval = node.op.bounds(node, known)
+            room = node.attrs.get("room")
+            interval = Interval(*room) if room else node.op.bounds(node, known)
             if node.dtype == "int32":
                 # Quantizing has proved that these fit, from more than the graph itself shows.
                 interval = interval if interval.within(*INT32) else INT32
@@ -105,6 +108,8 @@ def whole_numbers(graph: Graph, counts: bool) -> set[Node]:
     def stays_whole(node: Node) -> bool:
         stored = node.attrs.get("value", node.attrs.get("initial"))
         if stored is not None and not np.array_equal(stored, np.rint(stored)):
+            return False
+        if node.op.whole and "room" in node.attrs:
             return False
         if node is graph.input:
             return counts

@@ -1,13 +1,16 @@
 """Making graphs. An operation is given as its entry of the table, or by its name."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ndtc.graph.ir import DType, Graph, Node
+from ndtc.graph.bounds import span
+from ndtc.graph.ir import DType, Graph, Interval, Node
 from ndtc.graph.operations import conv_output_shape
 from ndtc.graph.operations import table as ops
+from ndtc.graph.parameters import LARGEST, varies
 
 Operand = Node | ArrayLike
 DTYPES: dict[str, DType] = {"f": "float32", "i": "int32"}
@@ -25,7 +28,8 @@ class Builder:
         node = Node(ops.OPERATIONS[op], tuple(inputs), int(size), dtype, attrs, self.layer)
         if is_foldable(node):
             with np.errstate(all="ignore"):
-                return self.const(node.op.meaning(node)(*(source["value"] for source in inputs)), dtype)
+                folded = self.const(node.op.meaning(node)(*(source["value"] for source in inputs)), dtype)
+            return _with_room(folded, node) if any(map(varies, inputs)) else folded
         return node
 
     def graph(self, input: Node, output: Node) -> Graph:
@@ -156,6 +160,18 @@ def is_foldable(node: Node) -> bool:
     """Whether it has the same value at every step, which its constant inputs give."""
     constant = bool(node.inputs) and all(source.op is ops.CONST for source in node.inputs)
     return constant and node.op is not ops.WINDOW_SUM
+
+
+def _with_room(folded: Node, node: Node) -> Node:
+    """What follows from a value that an update may change is one too."""
+    rooms = {x: Interval(*x["room"]) if x.attrs.get("room") else span(x["value"]) for x in node.inputs}
+    is_marked_only = any(x.attrs.get("room") == () for x in node.inputs)
+    room = (
+        ()
+        if is_marked_only
+        else tuple(float(np.clip(end, -LARGEST, LARGEST)) for end in node.op.bounds(node, rooms))
+    )
+    return replace(folded, attrs={**folded.attrs, "room": room})
 
 
 def _bias(bias: ArrayLike | None, size: int) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 from ndtc.graph.ir import MAX_COUNT, Evaluator, Graph, Node, ordered
 from ndtc.graph.operations import Array
 from ndtc.graph.operations import table as ops
+from ndtc.graph.parameters import is_updatable, running_sums
 
 # Steps are taken in blocks of about this many values, which bounds memory on a long recording.
 BLOCK_VALUES = 4_000_000
@@ -46,6 +47,20 @@ class Interpreter:
                 self.past[node] = np.broadcast_to(node["initial"], self._shape(1, node))
             elif node.op in (ops.DELAY, ops.WINDOW_SUM):
                 self.past[node] = np.zeros(self._shape(node["steps"], node), node.dtype)
+
+    @property
+    def state(self) -> list[Array]:
+        """What each node with a memory holds, in the graph's order."""
+        return list(self.past.values())
+
+    @state.setter
+    def state(self, arrays: list[Array]) -> None:
+        """They may have been made under other weights, so each running sum is added up again."""
+        self.past = dict(zip(self.past, arrays, strict=True))
+        for total, window in running_sums(self.graph) if is_updatable(self.graph) else ():
+            fresh = Interpreter(self.graph)
+            fresh.run(self.past[window])
+            self.past[total] = fresh.past[total]
 
     def _shape(self, steps: int, node: Node) -> tuple[int, ...]:
         return (steps, *self._lanes, node.size)

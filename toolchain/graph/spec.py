@@ -2,8 +2,10 @@
 
 import math
 
-from ndtc.graph.bounds import INT32, bounds, product_bounds
-from ndtc.graph.ir import Graph, Node
+import numpy as np
+
+from ndtc.graph.bounds import INT32, Bounds, bounds, product_bounds, span
+from ndtc.graph.ir import Graph, Interval, Node
 from ndtc.graph.operations import table as ops
 from ndtc.graph.operations.shapes import are_integers
 from ndtc.support.errors import NdtcError
@@ -48,13 +50,27 @@ def check(graph: Graph) -> None:
         raise NdtcError("the step must lead from an input to a float output")
 
 
+def _outgrows_its_room(node: Node, known: Bounds) -> bool:
+    if not node.attrs.get("room") or (node.op.product and node.dtype == "float32"):
+        return False
+    if node.op.product:
+        rows = node["weight"].astype(np.int32)
+        totals = product_bounds(rows, np.zeros(1), Interval(0, 1))
+        if np.abs(rows).max() > node["largest_weight"] or totals.magnitude > node["largest_total"]:
+            return True
+    reached = span(node["initial"]) if node.op is ops.STATE else node.op.bounds(node, known)
+    return not reached.within(*node["room"])
+
+
 def check_quantized(graph: Graph) -> None:
     """As `check`, and prove from the weights that no sum overflows and no look-up leaves its table."""
     check(graph)
     known = bounds(graph)
     for node in graph.nodes:
         fault = None
-        if node.op.float_only:
+        if _outgrows_its_room(node, known):
+            fault = "values beyond the room that its code has"
+        elif node.op.float_only:
             fault = f"{node.op!r}, which firmware does not have"
         elif node.op is ops.LOOKUP:
             if not known[node.inputs[0]].within(node["first"], node["first"] + node["table"].size - 1):

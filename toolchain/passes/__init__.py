@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from ndtc.graph import Graph
 from ndtc.passes.collapse_linear_regions import collapse_linear_regions
 from ndtc.passes.compute_before_storing import compute_before_storing
@@ -10,6 +12,7 @@ from ndtc.passes.find_delay_lines import find_delay_lines
 from ndtc.passes.find_sliding_sums import find_sliding_sums
 from ndtc.passes.fold_affine import fold_affine
 from ndtc.passes.fold_linear_chains import fold_linear_chains
+from ndtc.passes.mark_parameters import mark_parameters
 from ndtc.passes.merge_duplicates import merge_duplicates
 from ndtc.passes.multiply_before_delaying import multiply_before_delaying
 from ndtc.passes.name_products import name_products
@@ -28,8 +31,10 @@ def fold(graph: Graph, input_density: float) -> Graph:
     return finish(stack(simplify(graph, input_density)))
 
 
-def simplify(graph: Graph, input_density: float) -> Graph:
-    graph = simplify_arithmetic(replace(graph, activations=()))
+def simplify(graph: Graph, input_density: float, updatable: bool = False) -> Graph:
+    """With `updatable`, other weights give the same graph."""
+    graph = replace(graph, activations=())
+    graph = simplify_arithmetic(mark_parameters(graph) if updatable else graph)
     graph = tidy(fold_affine(merge_duplicates(graph)))
     graph = find_delay_lines(graph)
     graph = tidy(graph)
@@ -38,9 +43,10 @@ def simplify(graph: Graph, input_density: float) -> Graph:
     graph = expand_small_convolutions(graph)
     graph = tidy(graph)
     graph = fold_affine(graph)
-    graph = fold_linear_chains(graph, input_density)
-    graph = collapse_linear_regions(graph)
-    graph = remove_idle_units(graph)
+    size_of = np.size if updatable else np.count_nonzero
+    graph = fold_linear_chains(graph, input_density, size_of)
+    graph = collapse_linear_regions(graph, size_of)
+    graph = graph if updatable else remove_idle_units(graph)
     graph = select_on_events(tidy(graph))
     graph = compute_before_storing(tidy(graph))
     return tidy(graph)

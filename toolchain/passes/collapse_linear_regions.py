@@ -7,7 +7,7 @@ import numpy as np
 
 from ndtc.graph import Builder, Graph, Node, ops
 from ndtc.graph.ir import ordered
-from ndtc.passes.fold_linear_chains import HANDOVER, HANDOVER_PER_VALUE
+from ndtc.passes.fold_linear_chains import HANDOVER, HANDOVER_PER_VALUE, SizeOf
 from ndtc.passes.patterns import joined_names, with_constant
 
 # Events can make a product cheaper than its size says, so only a large saving is sure to be one.
@@ -38,7 +38,7 @@ def _cost(weights: int, outputs: int) -> int:
     return weights + HANDOVER + HANDOVER_PER_VALUE * outputs
 
 
-def _pays(region: list[Node]) -> bool:
+def _pays(region: list[Node], size_of: SizeOf) -> bool:
     products, size = [node for node in region if node.op is ops.LINEAR], region[0].size
     sources = {each for node in region for each in node.inputs if each.op is not ops.CONST} - {*region}
     if (
@@ -46,7 +46,7 @@ def _pays(region: list[Node]) -> bool:
         or size * max(node.size for node in (*region, *sources)) > MOST_COEFFICIENTS
     ):
         return False
-    apart = sum(_cost(int(np.count_nonzero(node["weight"])), node.size) for node in products)
+    apart = sum(_cost(size_of(node["weight"]), node.size) for node in products)
     apart += sum(node.size for node in region if node.op is not ops.LINEAR)
     return LEAST_SAVING * sum(_cost(source.size * size, size) for source in sources) < apart
 
@@ -71,8 +71,8 @@ def _coefficients(region: list[Node]) -> tuple[dict[Node, np.ndarray], np.ndarra
     return effects, bias
 
 
-def collapse_linear_regions(graph: Graph) -> Graph:
-    regions = {end: region for end, region in _regions(graph).items() if _pays(region)}
+def collapse_linear_regions(graph: Graph, size_of: SizeOf) -> Graph:
+    regions = {end: region for end, region in _regions(graph).items() if _pays(region, size_of)}
     rewritten: dict[Node, Node] = {}
 
     def rule(node: Node, original: Node) -> Node | None:

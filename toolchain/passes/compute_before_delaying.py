@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ndtc.graph import Builder, Graph, Node, ops
 from ndtc.graph.ir import ordered
+from ndtc.graph.parameters import varies
 from ndtc.passes.compute_before_storing import applied, sole_function
 from ndtc.passes.patterns import as_tap
 
@@ -19,7 +20,9 @@ def _moved(graph: Graph, window: Node) -> Graph | None:
     if not delays or sum(source.size for source in sources) >= window.size:
         return None
     function = sole_function(graph, window)
-    if not function or any(x.op is ops.CONST and x.size > 1 for node in function[1:] for x in node.inputs):
+    if not function or any(
+        x.op is ops.CONST and (x.size > 1 or varies(x)) for node in function[1:] for x in node.inputs
+    ):
         return None
     kept = [part for part in parts if part is not window and (part.op.view or part in delays)]
     if graph.output in kept or any(user not in parts for part in kept for user in graph.users[part]):

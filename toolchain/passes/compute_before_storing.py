@@ -13,7 +13,8 @@ def sole_function(graph: Graph, x: Node) -> list[Node]:
     """`x` and what follows element-wise from it and constants, if only the last is read elsewhere."""
     members = {x: None}
     for node in graph.nodes:
-        varying = [source for source in node.inputs if source.op is not ops.CONST]
+        # What is stored outlives an update, so it cannot be in units that belong to the weights.
+        varying = [each for each in node.inputs if each.op is not ops.CONST or each.attrs.get("rescales")]
         if node.op.elementwise and node.size == x.size and varying and all(v in members for v in varying):
             members[node] = None
     function, inside = list(members), set(members)

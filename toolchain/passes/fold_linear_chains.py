@@ -1,5 +1,7 @@
 """Multiply two linear maps in a row into one, where that takes fewer cycles."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ndtc.graph import Builder, Graph, Node, ops
@@ -9,9 +11,11 @@ from ndtc.passes.patterns import joined_names
 HANDOVER, HANDOVER_PER_VALUE = 40, 6
 # A multiply-add for an event costs about twice one in a dense product.
 EVENT_PREMIUM = 2
+# How many of a matrix's weights take any work.
+SizeOf = Callable[[np.ndarray], int]
 
 
-def fold_linear_chains(graph: Graph, input_density: float) -> Graph:
+def fold_linear_chains(graph: Graph, input_density: float, size_of: SizeOf) -> Graph:
     def rule(second: Node, original: Node) -> Node | None:
         if (
             second.op is not ops.LINEAR
@@ -22,7 +26,7 @@ def fold_linear_chains(graph: Graph, input_density: float) -> Graph:
         first = second.inputs[0]
         x = first.inputs[0]
         active = min(1, EVENT_PREMIUM * input_density) if x.op is ops.INPUT else 1
-        apart = active * np.count_nonzero(first["weight"]) + np.count_nonzero(second["weight"])
+        apart = active * size_of(first["weight"]) + size_of(second["weight"])
         if active * x.size * second.size > apart + HANDOVER + HANDOVER_PER_VALUE * first.size:
             return None
         weight = second["weight"].astype(np.float64)

@@ -18,7 +18,7 @@ def merge_duplicates(graph: Graph) -> Graph:
     first: dict[Hashable, Node] = {}
 
     def rule(node: Node, original: Node) -> Node:
-        attrs = tuple((name, _key(value)) for name, value in sorted(node.attrs.items()))
+        attrs = tuple((name, _key(value)) for name, value in sorted(node.attrs.items()) if name != "per_unit")
         return first.setdefault(
             (node.op, node.dtype, node.size, node.inputs, attrs, graph.updates.get(original)), node
         )

@@ -6,6 +6,7 @@ import numpy as np
 
 from ndtc.graph import Graph, Node, ops
 from ndtc.graph.bounds import INT32
+from ndtc.graph.parameters import varies
 from ndtc.passes.patterns import with_constant
 
 
@@ -20,7 +21,7 @@ def merged_shift(node: Node, inner_is_shared: bool) -> Node | None:
             inputs=inner.inputs,
             attrs={"shift": min(inner["shift"] + shift, 31), "low": low, "high": high},
         )
-    if (scaled := with_constant(inner, ops.MUL)) and scaled[1].size == 1:
+    if (scaled := with_constant(inner, ops.MUL)) and scaled[1].size == 1 and not varies(inner.inputs[1]):
         bits = int(scaled[1][0]).bit_length() - 1
         if scaled[1][0] == 2**bits and bits <= shift:
             return replace(node, inputs=scaled[:1], attrs={**node.attrs, "shift": shift - bits})

@@ -6,10 +6,11 @@ import numpy as np
 
 from ndtc.graph import Graph, Node, Operation, ops
 from ndtc.graph.ir import ordered
+from ndtc.graph.parameters import varies
 
 
 def is_constant(node: Node, value: float) -> bool:
-    return node.op is ops.CONST and bool(np.all(node["value"] == value))
+    return node.op is ops.CONST and not varies(node) and bool(np.all(node["value"] == value))
 
 
 def with_constant(node: Node, op: Operation) -> tuple[Node, np.ndarray] | None:

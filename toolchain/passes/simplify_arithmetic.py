@@ -9,7 +9,7 @@ from ndtc.passes.patterns import is_constant, with_constant
 
 def _narrowed(b: Builder, operand: Node) -> Node:
     """A vector of one repeated value, as that value."""
-    if operand.size > 1 and operand.op is ops.CONST and np.all(operand["value"] == operand["value"][0]):
+    if operand.size > 1 and operand.op is ops.CONST and is_constant(operand, operand["value"][0]):
         return b.const(operand["value"][0], operand.dtype)
     if operand.op is ops.GATHER and operand.inputs[0].size == 1:
         return operand.inputs[0]
@@ -38,17 +38,17 @@ def _with_constant_second(b: Builder, op: Operation, x: Node, constant: Node) ->
         return x
     with np.errstate(all="ignore"):
         if op is ops.SUB:
-            return b.add(x, -value)
+            return b.add(x, b.apply(ops.NEG, constant))
         if op is ops.DIV and np.isfinite(1 / value).all():
-            return b.mul(x, 1 / value)
+            return b.mul(x, b.div(1, constant))
         if op in (ops.ADD, ops.MUL) and (inner := with_constant(x, op)):
-            merged = op.meaning(x)(inner[1], value)
-            return b.apply(op, inner[0], merged) if np.isfinite(merged).all() else None
+            merged = b.apply(op, x.inputs[1], constant)
+            return b.apply(op, inner[0], merged) if np.isfinite(merged["value"]).all() else None
     if op in (ops.GT, ops.GE) and is_constant(constant, 0):
         if x.op is ops.SUB:
             return b.apply(op, *x.inputs)
         if inner := with_constant(x, ops.ADD):
-            return b.apply(op, inner[0], -inner[1])
+            return b.apply(op, inner[0], b.apply(ops.NEG, x.inputs[1]))
     return None
 
 
@@ -65,7 +65,7 @@ def _simplified(b: Builder, node: Node) -> Node | None:
     if len(operands) == 2 and operands[1].op is ops.CONST:
         return _with_constant_second(b, op, *operands)
     if op is ops.SUB and (scaled := with_constant(operands[1], ops.MUL)):
-        return b.add(operands[0], b.mul(scaled[0], -scaled[1]))
+        return b.add(operands[0], b.mul(scaled[0], b.apply(ops.NEG, operands[1].inputs[1])))
     if op is ops.ADD:
         return _blend(b, *operands) or _blend(b, *operands[::-1])
     return None

@@ -62,6 +62,11 @@ def limited_products(graph: Graph, seen: Mapping[Node, Statistics], known: Bound
     }
 
 
+def short_gain(gain: np.ndarray) -> np.ndarray:
+    fraction, exponent = np.frexp(gain)
+    return np.ldexp(np.floor(fraction * 2**GAIN_BITS), exponent - GAIN_BITS).astype(np.float32)
+
+
 def as_float(b: Builder, value: Fixed | Node) -> Node:
     if isinstance(value, Node):
         return value
@@ -178,8 +183,7 @@ class Product:
             seen = replace(seen, mean_square=seen.mean_square - centre * (2 * seen.mean - centre))
         ranges = self._ranges(reach) * headroom
         bits = replace(self, seen=seen)._input_bits(ranges)
-        fraction, exponent = np.frexp(np.minimum(2**bits / ranges, 1e37))
-        gain = np.ldexp(np.floor(fraction * 2**GAIN_BITS), exponent - GAIN_BITS).astype(np.float32)
+        gain = short_gain(np.minimum(2**bits / ranges, 1e37))
         limits = self._limits(bits, bool(centre.any()))
         scaled = b.mul(x, gain[:1] if np.all(gain == gain[0]) else gain)
         node = b.apply("to_int", scaled, low=limits.low, high=limits.high)

@@ -58,7 +58,7 @@ def held_out_start(steps: int) -> int:
     return 2 * steps // 3
 
 
-class _Search:
+class Search:
     def __init__(
         self,
         reference: Graph,
@@ -239,6 +239,7 @@ def quantize(
     tolerance: float,
     compact: bool,
     decide: Decide | None = None,
+    searching: type[Search] = Search,
 ) -> Quantized:
     """The cheapest form of `folded` whose output agrees with `reference`'s. Unsigned `inputs` are counts.
 
@@ -252,7 +253,7 @@ def quantize(
         len(inputs) + 2 * min(len(inputs), CONFIRMATION_STEPS) + 6 * min(len(inputs) // 3, TRIAL_STEPS)
     )
     with progress("Quantizing", usual_steps + 3 * SPIKING_STEPS) as advance:
-        search = _Search(reference, folded, inputs, compact, advance, decide)
+        search = searching(reference, folded, inputs, compact, advance, decide)
         result = search.cheapest(tolerance)
         refused = result.agreement.value < tolerance
         if result.agreement.informative and not refused:

@@ -1,5 +1,7 @@
 """The `spinnaker2` target."""
 
+from pathlib import Path
+
 import numpy as np
 
 from ndtc.backends.backend import Backend, Deployment, Measurement, Order, Platform, trace_of
@@ -7,6 +9,7 @@ from ndtc.container import Compiled
 from ndtc.machine.memory import Region
 from ndtc.spinnaker2.chip import CHIP, CORE
 from ndtc.spinnaker2.runner import PE_BYTES, ChipRunner
+from ndtc.spinnaker2.updates import update_folder
 from ndtc.support.errors import NdtcError
 
 
@@ -18,7 +21,7 @@ def _check_takes_bins(compiled: Compiled) -> None:
 
 
 class Spinnaker2(Backend):
-    takes = ("pes", "cc")
+    takes = ("pes", "cc", "folder")
 
     def open(self, compiled: Compiled) -> ChipRunner:
         _check_takes_bins(compiled)
@@ -51,6 +54,14 @@ class Spinnaker2(Backend):
 
         _check_takes_bins(compiled)
         return deploy(compiled, order, self.pes, self.cc)
+
+    def update(self, compiled: Compiled, keep_state: bool, folder: Path | None) -> str:
+        if folder is None or keep_state:
+            raise NdtcError(
+                "an update for spinnaker2 rewrites the weight regions of a deploy, and its next run starts "
+                "from reset; give that --folder, and no --keep-state"
+            )
+        return update_folder(compiled, folder, self.pes, self.cc)
 
     def platform(self) -> Platform:
         """One PE, whose clock is for the host to set."""

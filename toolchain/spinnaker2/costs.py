@@ -12,6 +12,7 @@ from ndtc.codegen.library import Library
 from ndtc.codegen.operations import RECEIVE
 from ndtc.emulator import Machine, Program, Region, read_elf
 from ndtc.graph import Graph, Node
+from ndtc.graph.parameters import varies
 from ndtc.spinnaker2.chip import CORE, REGION_BYTES
 from ndtc.spinnaker2.parts import Slicer
 from ndtc.spinnaker2.populations import Population, Populations
@@ -38,7 +39,11 @@ class Costs:
 def weight_bytes(node: Node) -> int:
     """The least that any kernel stores."""
     weight = node["weight"]
-    return min(weight.nbytes, int(np.count_nonzero(weight)) * (weight.itemsize + 1))
+    return (
+        weight.nbytes
+        if varies(node)
+        else min(weight.nbytes, int(np.count_nonzero(weight)) * (weight.itemsize + 1))
+    )
 
 
 def _slice_sizes(populations: Populations, population: Population) -> list[int]:
@@ -90,7 +95,8 @@ LOADED_ADDRESS = 0x1000_0000
 
 
 def _run(machine: Machine, name: str, library: Library, buffers: list[int]) -> tuple[float, float]:
-    machine.write(LOADED_ADDRESS, library.loaded)
+    # With zeros for weights that an update may replace, the plan does not depend on them.
+    machine.write(LOADED_ADDRESS, bytes(len(library.block)) or library.loaded)
     means = []
     for busy in (0, 1):
         machine.call(f"{name}_reset", buffers[0])

@@ -37,6 +37,12 @@ class _Seated:
         self.handler_began = 0
         self.status, self.queue = self._region("status", "<u4"), self._region("queue", "<u4")
 
+    def reload(self, read: Callable[[str], bytes]) -> None:
+        """Write the regions that come from files again, and leave the state."""
+        for index, load in enumerate(self.entry["load"]):
+            self.writes[index] = load["address"], read(load["file"])
+            self.pe.machine.write(*self.writes[index])
+
     def _region(self, name: str, dtype: str) -> np.ndarray:
         region = self.entry["regions"][name]
         return self.pe.machine.view(region["address"], region["bytes"]).view(dtype)

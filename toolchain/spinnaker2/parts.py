@@ -7,6 +7,7 @@ import numpy as np
 
 from ndtc.codegen.operations import RECEIVE, SEND, LinkedGraph
 from ndtc.graph import Builder, Graph, Node, ops
+from ndtc.graph.parameters import varies
 from ndtc.spinnaker2.populations import Population, Populations
 
 Units = Mapping[Population, range]
@@ -98,11 +99,17 @@ class Slicer:
         channels = self._held.get(graph.input, np.arange(0))
         inputs = range(channels[0], channels[-1] + 1) if len(channels) else range(0)
         held = {**self._held, graph.input: np.array(inputs)}
-        built = {graph.input: b.input(max(1, len(inputs)), graph.input.dtype)}
+        built = {
+            graph.input: replace(b.input(max(1, len(inputs)), graph.input.dtype), attrs=graph.input.attrs)
+        }
 
         def read(source: Node, index: Index) -> Node:
             if source.op is ops.CONST:
-                return b.const(source["value"][index], source.dtype)
+                return (
+                    b.gather(source, index)
+                    if varies(source)
+                    else b.const(source["value"][index], source.dtype)
+                )
             if self._is_remote(source, index):
                 return b.gather(received[source], index)
             return b.gather(built[source], np.searchsorted(held[source], index))

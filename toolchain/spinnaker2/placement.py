@@ -40,7 +40,9 @@ class Placement:
 def _worst_step(image: Image) -> int | None:
     """Cycles that no tick of a lone PE can exceed, if a bound can be found."""
     weights = (WEIGHTS_ADDRESS, image.library.loaded)
-    program = replace(image.program, segments=(*image.program.segments, weights))
+    # Weights that an update may replace are unknown to the bound.
+    known = () if image.library.block else (weights,)
+    program = replace(image.program, segments=(*image.program.segments, *known))
     try:
         return worst_case(program, "part_step", CORE) + HANDLER_CYCLES + CHIP.interrupt_cycles
     except Unbounded:

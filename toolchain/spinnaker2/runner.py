@@ -5,10 +5,13 @@ from msgspec.structs import asdict
 
 from ndtc.backends.runner import Advance, Trace
 from ndtc.container import Compiled
+from ndtc.graph.parameters import running_sums
 from ndtc.spinnaker2.chip import CHIP, REGION_BYTES
 from ndtc.spinnaker2.emulation import EmulatedChip
 from ndtc.spinnaker2.manifest import chip_files
 from ndtc.spinnaker2.placement import place
+from ndtc.spinnaker2.updates import changed_files
+from ndtc.support.errors import NdtcError
 from ndtc.support.json_object import JsonObject
 from ndtc.support.tables import with_unit
 
@@ -21,7 +24,19 @@ class ChipRunner(EmulatedChip):
     def __init__(self, compiled: Compiled, pes: int | None = None, cc: str | None = None) -> None:
         self.placement = place(compiled.quantized, compiled.bin_s, pes, cc)
         self.files = chip_files(compiled, self.placement.images)
+        self._options = pes, cc
         super().__init__(self.files.__getitem__)
+
+    def update(self, compiled: Compiled, keep_state: bool) -> None:
+        if keep_state and running_sums(compiled.quantized):
+            raise NdtcError(
+                "on SpiNNaker2, a sum over a window cannot outlast an update; leave keep_state out"
+            )
+        self.files |= changed_files(compiled, self.files.get, *self._options)
+        for seated in self.pes:
+            seated.reload(self.files.__getitem__)
+        if not keep_state:
+            self.reset()
 
     def run(self, inputs: np.ndarray, advance: Advance | None = None) -> Trace:
         trace = super().run(inputs, advance)

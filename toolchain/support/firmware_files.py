@@ -15,14 +15,13 @@ def firmware_sources(*names: str) -> dict[str, str]:
 
 @cache
 def _template(name: str) -> jinja2.Template:
-    (text,) = firmware_sources(name).values()
-    return jinja2.Template(
-        text,
+    return jinja2.Environment(
+        loader=jinja2.FunctionLoader(lambda wanted: "".join(firmware_sources(wanted).values())),
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
         undefined=jinja2.StrictUndefined,
-    )
+    ).get_template(name)
 
 
 def render_firmware(template: str, /, **values: object) -> str:

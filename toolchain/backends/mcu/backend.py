@@ -4,6 +4,7 @@ import io
 import math
 from dataclasses import asdict
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 from intelhex import IntelHex
@@ -125,7 +126,27 @@ class Mcu(Backend):
             flash_image(image.binary, board, connected)
         probe = connected.unique_id if connected else None
         return BoardDeployment(
-            board.name, order.folder, files, board, image, worst_case, compiled.bin_s, probe, runner.schedule
+            board.name,
+            order.folder,
+            files,
+            board,
+            image,
+            worst_case,
+            compiled.bin_s,
+            probe,
+            runner.schedule,
+            len(runner.library.block),
+        )
+
+    def update(self, compiled: Compiled, keep_state: bool, folder: Path | None) -> str:
+        if self.port is None:
+            raise NdtcError("an update goes to a running board; give its --port")
+        with SerialRunner(compiled, self.board, self.port, starts=False) as remote:
+            remote.update(compiled, keep_state)
+        return (
+            f"the board at {self.port} now reports decoder {compiled.digest}, "
+            f"with its state {'kept' if keep_state else 'reset'}\n"
+            "The update is in RAM: after a restart the board has the weights that were flashed."
         )
 
     def platform(self) -> Platform:

@@ -16,6 +16,7 @@ class BoardDeployment(Deployment):
     bin_s: float | None
     probe: str | None  # the ID of the probe that flashed it
     schedule: Schedule | None = None  # with a detector
+    block_bytes: int = 0  # 0 unless it is updatable
 
     def summary(self) -> dict[str, object]:
         return super().summary() | {
@@ -25,6 +26,9 @@ class BoardDeployment(Deployment):
             "bin_s": self.bin_s,
             "probe": self.probe,
             **({"voltage": asdict(self.schedule)} if self.schedule else {}),
+            "updates": {"block_bytes": self.block_bytes, "spare_blocks": self.image.spare_blocks}
+            if self.block_bytes
+            else None,
         }
 
     def __str__(self) -> str:
@@ -54,6 +58,13 @@ class BoardDeployment(Deployment):
             lines.append(
                 f"unused      {', '.join(spare)}, which a board file can give to weights (docs/boards.md)"
             )
+        if self.block_bytes:
+            room = (
+                "none: RAM has no room for a second block of {:,} bytes, so it is built without them",
+                "one between restarts: RAM has room for one more block of {:,} bytes, counted above",
+                "any number, which take turns in two blocks of {:,} bytes, counted in RAM",
+            )
+            lines.append(f"updates     {room[image.spare_blocks].format(self.block_bytes)}")
         if self.probe:
             lines.append(f"flashed     through probe {self.probe}, and read back")
         return "\n".join(lines)

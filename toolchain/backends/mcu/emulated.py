@@ -7,7 +7,8 @@ import numpy as np
 
 from ndtc.backends.mcu.schedule import Schedule
 from ndtc.backends.runner import Advance, Runner, Trace
-from ndtc.build.image import STATE_SYMBOL, Image, build_image
+from ndtc.backends.saved_state import sealed, unsealed
+from ndtc.build.image import BLOCKS_SYMBOL, STATE_SYMBOL, Image, build_image
 from ndtc.build.placement import code_memory
 from ndtc.codegen import generate
 from ndtc.codegen.code_memory import CodeMemory
@@ -15,10 +16,16 @@ from ndtc.codegen.library import Library
 from ndtc.container import Compiled
 from ndtc.emulator import Machine, read_elf, worst_case
 from ndtc.machine.board import Board, load_board
+from ndtc.support.errors import NdtcError
 from ndtc.support.files import PathLike
 
 # Steps are taken in blocks of about this many bytes, which bounds memory on a long recording.
 BLOCK_BYTES = 1 << 20
+
+
+def library_for(compiled: Compiled, board: Board, name: str = "decoder") -> Library:
+    code = CodeMemory.of(code_memory(board))
+    return generate(compiled.quantized, board.core, name, code=code, detector=compiled.detector)
 
 
 class FirmwareRunner(Runner):
@@ -31,6 +38,7 @@ class FirmwareRunner(Runner):
         self.image: Image = build_image(library, board, digest, cc, must_fit)
         self.program = read_elf(self.image.elf)
         self._function = f"{library.name}_step"
+        self._block: int | None = None  # the address of the weights in use, after an update
 
     @cached_property
     def machine(self) -> Machine:
@@ -69,6 +77,35 @@ class FirmwareRunner(Runner):
     def reset(self) -> None:
         self.machine.call(f"{self.library.name}_reset", self.machine.address(STATE_SYMBOL))
 
+    def update(self, compiled: Compiled, keep_state: bool) -> None:
+        machine, block = self.machine, library_for(compiled, self.board).block
+        if self.image.spare_blocks:
+            first = machine.address(BLOCKS_SYMBOL)
+            address = first + len(block) * (self._block == first and self.image.spare_blocks > 1)
+        else:
+            raise NdtcError(f"{self.board.name} has no room for a second block, so it takes no updates")
+        if address == self._block:
+            raise NdtcError(f"{self.board.name} has room for one update, and holds one; open a new stream")
+        machine.write(address, block)
+        if self._use_weights(address, keep_state):
+            raise NdtcError("the new weights are for other code")
+        self._block = address
+
+    def _use_weights(self, block: int, keep_state: bool) -> int:
+        """Its status."""
+        arguments = self.machine.address(STATE_SYMBOL), block, len(self.library.block), int(keep_state)
+        self.machine.call(f"{self.library.name}_use_weights", *arguments)
+        return self.machine.result
+
+    def save_state(self) -> bytes:
+        return sealed(self.library.state_layout, self.machine.read(STATE_SYMBOL, self.image.state))
+
+    def restore_state(self, saved: bytes) -> None:
+        self.machine.write(STATE_SYMBOL, unsealed(saved, self.library.state_layout, self.image.state))
+        if self.library.block:  # switching adds up any running sum again, under the weights in use
+            self.machine.call(f"{self.library.name}_weights_in_use")
+            self._use_weights(self.machine.result, keep_state=True)
+
     def run(self, inputs: np.ndarray, advance: Advance | None = None) -> Trace:
         input_rows, output_rows, arguments = self._buffers
         outputs = np.empty((len(inputs), self.library.outputs), np.float32)
@@ -105,6 +142,5 @@ class EmulatedRunner(FirmwareRunner):
         reserved: int = 0,
     ) -> None:
         board = load_board(board)
-        code = CodeMemory.of(code_memory(board))
-        library = generate(compiled.quantized, board.core, name, code=code, detector=compiled.detector)
+        library = library_for(compiled, board, name)
         super().__init__(replace(library, reserved=reserved), board, compiled.digest, cc, must_fit)

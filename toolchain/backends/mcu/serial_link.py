@@ -7,6 +7,8 @@ import socket
 import struct
 import time
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 
 import serial
@@ -32,6 +34,9 @@ class Kind(IntEnum):
     RESET = 2
     STEP_BIN = 3
     STEP_EVENTS = 4
+    DESCRIBE_BLOCK = 5
+    BLOCK_PART = 6
+    SWITCH_BLOCK = 7
     DONE = 0x80
     DAMAGED = 0x81
     NOT_RESET = 0x82
@@ -44,6 +49,10 @@ REFUSALS = {
     Kind.OUT_OF_SEQUENCE: "is out of step: it missed a bin, or another program is using it; start again",
     Kind.MALFORMED: "did not understand a request; deploy and flash the decoder again",
 }
+
+
+class Refused(NdtcError):
+    """A whole request that the board would not carry out."""
 
 
 def encode_frame(kind: int, sequence: int, payload: bytes = b"") -> bytes:
@@ -87,6 +96,15 @@ class Link:
         if isinstance(self._port, protocol_socket.Serial) and hasattr(socket, "TCP_QUICKACK"):
             self._socket = socket.socket(fileno=os.dup(self._port.fileno()))
 
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """For requests that stand outside the steps' sequence, which then goes on where it was."""
+        steps, self._sequence = self._sequence, secrets.randbits(32)
+        try:
+            yield
+        finally:
+            self._sequence = steps
+
     def close(self) -> None:
         if self._socket:
             self._socket.close()
@@ -129,7 +147,7 @@ class Link:
                 elif sequence == self._sequence and kind == Kind.DONE:
                     return payload
                 elif sequence == self._sequence and kind in REFUSALS:
-                    raise NdtcError(f"the board at {self.url} {REFUSALS[Kind(kind)]}")
+                    raise Refused(f"the board at {self.url} {REFUSALS[Kind(kind)]}")
             now = time.monotonic()
             if chunk:
                 # The board cannot listen while it talks, so asking again waits for a quiet line.

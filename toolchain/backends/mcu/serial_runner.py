@@ -6,7 +6,9 @@ import struct
 import numpy as np
 from msgspec.structs import replace
 
+from ndtc.backends.mcu.emulated import library_for
 from ndtc.backends.mcu.serial_link import Kind, Link
+from ndtc.backends.mcu.serial_update import send_block
 from ndtc.backends.runner import Advance, Runner, Trace
 from ndtc.container import Compiled
 from ndtc.machine import GENERIC_BOARD
@@ -26,19 +28,21 @@ class SerialRunner(Runner):
     `board` has the core and clock that the firmware reports.
     """
 
-    def __init__(self, compiled: Compiled, board: Board | PathLike, port: str) -> None:
-        self.board = load_board(board)
+    def __init__(self, compiled: Compiled, board: Board | PathLike, port: str, starts: bool = True) -> None:
+        """Unless it `starts` the board's decoder, that may be another, and is left as it is."""
+        self.board = self._deployed_for = load_board(board)
         if self.board.uart is None:
             raise NdtcError(f"the description of {self.board.name} has no [uart] table, which a port needs")
         self._notes: dict[str, str] = {}
-        self._digest = compiled.digest
+        self._digest, self._is_updatable = compiled.digest, compiled.updatable
         self._outputs = compiled.quantized.output.size
         self._takes_counts = compiled.takes_counts
         inputs = compiled.quantized.input.size
         self._channels = np.arange(inputs, dtype="<u2" if inputs > 1 << 8 else "u1")
         self._link = Link(str(port), self.board.uart.baud)
         try:
-            self.reset()
+            if starts:
+                self.reset()
         except BaseException:
             self.close()
             raise
@@ -50,6 +54,13 @@ class SerialRunner(Runner):
         # The board may have been flashed again since the last reset.
         self._check_greeting(self._link.request(Kind.HELLO, answer_bytes=GREETING.size))
         self._link.request(Kind.RESET)
+
+    def update(self, compiled: Compiled, keep_state: bool) -> None:
+        library = library_for(compiled, self._deployed_for)
+        with self._link.aside():
+            send_block(self._link, library, keep_state)
+            self._digest = compiled.digest
+            self._check_digest(self._link.request(Kind.HELLO, answer_bytes=GREETING.size))
 
     def step(self, row: np.ndarray) -> np.ndarray:
         expected = CYCLES_BYTES + 4 * self._outputs
@@ -78,16 +89,21 @@ class SerialRunner(Runner):
             return Kind.STEP_EVENTS, self._channels.repeat(row).tobytes()
         return Kind.STEP_BIN, row.tobytes()
 
-    def _check_greeting(self, greeting: bytes) -> None:
+    def _check_digest(self, greeting: bytes) -> None:
         where = f"the board at {self._link.url}"
         if len(greeting) != GREETING.size or GREETING.unpack(greeting)[0] != PROTOCOL_VERSION:
             raise NdtcError(f"{where} has firmware from another version of ndtc; deploy and flash it again")
-        _, number, clock_hz, digest = GREETING.unpack(greeting)
+        *_, digest = GREETING.unpack(greeting)
         if digest.hex() != self._digest:
             raise NdtcError(
                 f"{where} holds another decoder ({digest.hex()[:12]}, not {self._digest[:12]}); "
                 "flash this one with ndtc deploy --flash"
+                + (", or send it with ndtc update" if self._is_updatable else "")
             )
+
+    def _check_greeting(self, greeting: bytes) -> None:
+        self._check_digest(greeting)
+        where, (_, number, clock_hz, _) = f"the board at {self._link.url}", GREETING.unpack(greeting)
         board, core = self.board, next((core for core in cores().values() if core.number == number), None)
         if core is None:
             raise NdtcError(f"{where} has a core that this ndtc does not know; deploy and flash it again")

@@ -14,6 +14,7 @@ from ndtc.codegen.tables import ALWAYS
 from ndtc.codegen.text import BYTES
 from ndtc.graph import Node
 from ndtc.graph.bounds import Interval, product_bounds
+from ndtc.graph.parameters import varies
 from ndtc.machine.core import Processor
 
 # How many cycles of a step a byte of flash is worth, by whether the decoder is compact.
@@ -64,12 +65,26 @@ class Site:
         groups = len(self.node["bias"]) // self.outputs
         return list(zip(*(np.split(self.node[part], groups) for part in ("weight", "bias")), strict=True))
 
+    @property
+    def is_biased(self) -> bool:
+        return varies(self.node) or bool(self.node["bias"].any())
+
+    @cached_property
+    def heaviest(self) -> np.ndarray:
+        """The weights to choose a kernel by: its own, or the heaviest row that an update may bring."""
+        if not varies(self.node):
+            return self.node["weight"]
+        totals = np.arange(self.inputs + 1) * self.node["largest_weight"]
+        return np.diff(np.minimum(totals, self.node["largest_total"]))[None]
+
     @cached_property
     def narrow(self) -> bool:
         """Whether weights take 8 bits and sums 24, so that two outputs can share a register."""
         weight = self.node["weight"]
         if weight.dtype != np.int8 or weight.min() == -128 or self.shift:
             return False
+        if varies(self.node):
+            return Interval(*self.node["room"]).magnitude < 2**23
         return product_bounds(weight, self.node["bias"], self.x_range).magnitude < 2**23
 
 
@@ -85,7 +100,7 @@ class Call:
     groups: int = 1  # each table has this many equal parts, of which C's `group` picks one
 
     def table(self, role: str, values: np.ndarray) -> str:
-        name = self.function.tables.add(self.function.layer, role, values, self.condition)
+        name = self.function.tables.add_data(self.function.layer, role, values, self.condition)
         return name if self.groups == 1 else f"{name} + group * {values.size // self.groups}"
 
 

@@ -116,6 +116,10 @@ class Routines:
             self._routines[key] = _Routine(name, condition, definition, stack_bytes)
         return self._routines[key].name
 
+    def instructions(self) -> list[tuple[str, ...]]:
+        """Of each routine, without its name."""
+        return list(self._routines)
+
     def header(self) -> str:
         sections: dict[str, list[str]] = {}
         for routine in self._routines.values():

@@ -9,6 +9,7 @@ from ndtc.codegen.kernels.kernel import Call, Kernel, Site
 from ndtc.codegen.library import Method
 from ndtc.codegen.tables import indices
 from ndtc.codegen.text import C_TYPES
+from ndtc.graph.parameters import varies
 
 # The compiler unrolls a product this small, with its weights as immediates.
 UNROLLED_WEIGHTS, UNROLLED_GAIN = 32, 0.6
@@ -68,6 +69,9 @@ def plain_kernels(site: Site) -> Iterator[Kernel]:
     cycles = walk + site.events * site.outputs * costs.event
     write = partial(invocation, site, "NDTC_EVENTS", weight.T, sizes)
     yield Kernel(Method.EVENTS, kind, cycles, weight.nbytes, write)
+
+    if varies(site.node):
+        return  # other weights have their zeros elsewhere
 
     cycles = kept * costs.pruned_dense + site.outputs * (costs.row + costs.column)
     write = partial(_pruned, site, "NDTC_PRUNED_DENSE", weight, sizes[1:])

@@ -101,6 +101,6 @@ class _Dense:
 
 def dense_kernels(site: Site) -> Iterator[Kernel]:
     for packing in packings(site):
-        tiling = Tiling(packing, site.outputs, biased=bool(site.node["bias"].any()))
+        tiling = Tiling(packing, site.outputs, biased=site.is_biased)
         for unrolled in UNROLLINGS:
             yield _Dense(site, tiling, unrolled).kernel()

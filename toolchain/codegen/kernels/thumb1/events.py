@@ -131,7 +131,7 @@ class _Events:
 
 def event_kernels(site: Site) -> Iterator[Kernel]:
     # A later part takes the sums so far as its bias.
-    biased = bool(site.node["bias"].any()) or site.inputs > LONGEST_LIST
+    biased = site.is_biased or site.inputs > LONGEST_LIST
     may_pack = (
         site.x_type == "uint8_t" and site.outputs >= FEWEST_PACKED and packed_spikes(site) >= SHORTEST_RUN
     )

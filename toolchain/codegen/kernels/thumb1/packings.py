@@ -124,7 +124,7 @@ MOST_WIDE_INPUTS = 2**16  # beyond which the carry could be more than one
 
 def packed_spikes(site: Site) -> int:
     """How many `SPIKES` can add up."""
-    return 32767 // max(1, int(np.abs(site.node["weight"], dtype=np.int32).max()))
+    return 32767 // max(1, int(np.abs(site.heaviest, dtype=np.int32).max()))
 
 
 def packings(site: Site) -> list[Packing]:

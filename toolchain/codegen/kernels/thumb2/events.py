@@ -42,7 +42,7 @@ class _Events:
 
     def _odd(self, events: int) -> Pass:
         """The pass that takes the bias, and the events that whole passes leave over."""
-        start = Start.ZERO if self._full.spikes and not self.site.node["bias"].any() else Start.BIAS
+        start = Start.ZERO if self._full.spikes and not self.site.is_biased else Start.BIAS
         return replace(self._full, events=events, start=start, leaves_halves=False)
 
     def _graded(self, events: int) -> Pass:
@@ -142,11 +142,12 @@ def event_kernels(site: Site) -> Iterator[Kernel]:
     weight, counts, pace = site.node["weight"], site.x_type == "uint8_t", Pace.of(site)
     if site.inputs > MOST_INPUTS:
         return
-    packed = spikes_in_16_bits(weight) if counts and not site.shift else 0
+    packed = spikes_in_16_bits(site.heaviest) if counts and not site.shift else 0
     kinds = [(MOST_GRADED, False), (packed, True)] if packed >= MOST_GRADED else [(MOST_GRADED, False)]
     # Each four sums lend their first two words to their halves.
     fits_halves = (
-        site.outputs % 4 != 1 and product_bounds(weight, np.zeros(1), Interval(0, 1)).magnitude <= 32767
+        site.outputs % 4 != 1
+        and product_bounds(site.heaviest, np.zeros(1), Interval(0, 1)).magnitude <= 32767
     )
     listing, scans = (
         None if counts else Listing(),

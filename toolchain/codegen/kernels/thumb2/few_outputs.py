@@ -123,7 +123,9 @@ def few_output_kernels(site: Site) -> Iterator[Kernel]:
     if site.shift or site.outputs > 2 * MOST_SUMS:
         return
     weight, checks, pace = site.node["weight"], not site.x_range.within(0, 1), Pace.of(site)
-    packed = site.outputs > 1 and product_bounds(weight, np.zeros(1), Interval(0, 1)).magnitude <= 32767
+    packed = (
+        site.outputs > 1 and product_bounds(site.heaviest, np.zeros(1), Interval(0, 1)).magnitude <= 32767
+    )
     if site.outputs > MOST_SUMS and not packed:
         return
     plain = FewOutputs(site.inputs, site.outputs, packed, checks, site.node["density"])
