@@ -79,8 +79,11 @@ def evaluate(
     trained_on = decoder.provenance.get("behaviour") if compiled else getattr(decoder, "behaviour", None)
     rates = getattr(decoder, "rates", None)
     # Every file is read before any is run, so that a bad one is refused at once.
+    channels = decoder.channels
+    if compiled and decoder.side:
+        days, channels, rates = [decoder.recording(day, behaviour) for day in days], None, None
     recordings = [
-        scorable(day, behaviour, decoder.bin_s, decoder.channels, all_bins, trained_on, rates) for day in days
+        scorable(day, behaviour, decoder.bin_s, channels, all_bins, trained_on, rates) for day in days
     ]
     if compiled:
         return [_on_target(decoder, recording, target) for recording in recordings]

@@ -158,19 +158,21 @@ def test_as_many_bins_as_channels_needs_the_time_axis(path):
             nn.GRU(5, 4, batch_first=True, bidirectional=True),
             "'layer'.*bidirectional",
         ),
-        (lambda m, x: convolved(m.layer, x, 1, 1), nn.Conv1d(5, 4, 3), "layer 'layer' looks into the future"),
+        (lambda m, x: convolved(m.layer, x, 2, 2), nn.Conv1d(5, 4, 5), "layer 'layer' looks 2 bins into the"),
         (lambda m, x: x - x.mean(1, keepdim=True), nn.Identity(), "looks into the future"),
-        (
-            lambda m, x: convolved(m.layer, x, 1),
-            nn.Conv1d(5, 4, 2, stride=2),
-            "one output for each bin",
-        ),
     ],
 )
 def test_what_cannot_stream_is_refused(path, options, run, layer, message):
     exported(path, Model(run, layer=layer), SEQUENCE[:, :16], **options)
     with pytest.raises(NdtcError, match=message):
         graph_of(path, COUNTS)
+
+
+@pytest.mark.parametrize("options", [{}, ANY_LENGTH])
+def test_a_stride_over_time_streams(path, options):
+    model = Model(lambda m, x: convolved(m.layer, x, 1), layer=nn.Conv1d(5, 4, 2, stride=2))
+    exported(path, model, SEQUENCE[:, :16], **options)
+    np.testing.assert_allclose(streamed(path), model(SEQUENCE)[0].detach().repeat_interleave(2, 0), atol=1e-5)
 
 
 def test_both_variants_of_gru_are_told_apart(path):

@@ -86,7 +86,8 @@ def test_a_state_that_comes_first_is_paired_only_where_there_is_no_doubt(path, s
 
 UNARY = """Abs Ceil Celu Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity LeakyRelu LogSoftmax Mish Neg
     Relu Round Selu Sigmoid Sign Softmax Softplus Softsign Tanh ThresholdedRelu Dropout Flatten Transpose
-    Squeeze Sin Cos Asinh ReduceSum ReduceMean ReduceMax ReduceMin ReduceL1 ReduceL2 ReduceSumSquare Trilu"""
+    Squeeze Sin Cos Asinh ReduceSum ReduceMean ReduceMax ReduceMin ReduceL1 ReduceL2 ReduceSumSquare Trilu
+    ReduceLogSumExp"""
 SNIPPETS = [
     *(f"y = {op}(u)" for op in UNARY.split()),
     *(f"y = {op}(p)" for op in ("Sqrt", "Log", "Reciprocal")),

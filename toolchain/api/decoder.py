@@ -18,7 +18,7 @@ from ndtc.features.inputs import checked_frames, detected
 from ndtc.graph.interpreter import MAX_COUNT, saturate_counts
 from ndtc.graph.parameters import skeleton
 from ndtc.machine import GENERIC_BOARD
-from ndtc.recordings import RecordingLike
+from ndtc.recordings import RecordingLike, load_recording
 from ndtc.recordings.recording import as_numbers
 from ndtc.support.errors import NdtcError
 from ndtc.support.files import PathLike, check_outputs, named_files, protecting, write_files
@@ -150,6 +150,19 @@ class Stream:
         self._decoder, self._runner, self._saturate = decoder, runner, saturate
         self._shape = (decoder.source.input.size,)
         self._detecting: HostDetector | None = None
+        self._side = decoder.side
+        self._row = np.zeros(self._shape, np.float32)  # ends in the side inputs
+
+    def set(self, **values: ArrayLike) -> None:
+        """Give side inputs, by their arguments' names. Each holds until it is set again."""
+        columns, row = self._side.columns if self._side else {}, self._row.copy()
+        for name, value in values.items():
+            numbers = as_numbers(value, name).ravel()
+            if name not in columns or len(numbers) != len(columns[name]) or not np.isfinite(numbers).all():
+                wanted = ", ".join(f"{len(each)} for {key}" for key, each in columns.items()) or "none"
+                raise NdtcError(f"cannot set {name}: of finite side inputs, the decoder takes {wanted}")
+            row[columns[name]] = numbers
+        self._row = row
 
     def feed(self, frames: ArrayLike) -> np.ndarray:
         """The outputs of each bin that these samples complete. They are frames by channels, of any length."""
@@ -164,6 +177,10 @@ class Stream:
 
     def step(self, counts: ArrayLike) -> np.ndarray:
         """The output for one bin."""
+        if self._side:
+            bins = load_recording(as_numbers(counts, "the bin").reshape(1, -1))
+            self._row[: self._side.channels] = self._side.bins(bins)
+            return self._runner.step(self._row)
         if type(counts) is np.ndarray and counts.shape == self._shape and counts.dtype.char == "B":
             return self._runner.step(counts)
         return self._runner.step(self._checked(counts))
@@ -182,7 +199,7 @@ class Stream:
 
     def reset(self) -> None:
         self._runner.reset()
-        self._detecting = None
+        self._detecting, self._row = None, np.zeros_like(self._row)
 
     def update(self, decoder: Decoder, *, keep_state: bool = False) -> None:
         """Go on with the weights of a decoder exported `like` this one. If it fails, nothing changes."""

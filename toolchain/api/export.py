@@ -4,7 +4,7 @@ import hashlib
 import math
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib import metadata
 from typing import Any
 
@@ -31,6 +31,7 @@ from ndtc.quantize import quantize
 from ndtc.recordings import Recording, RecordingLike, load_recording
 from ndtc.recordings.classes import Classes, find_classes
 from ndtc.recordings.decoder_form import holds_rates
+from ndtc.recordings.side import SideInputs
 from ndtc.recordings.sources import check_recording
 from ndtc.support.errors import NdtcError
 from ndtc.support.files import PathLike
@@ -147,6 +148,7 @@ def export(
     input_units: str | None = None,
     output_scale: float | None = None,
     from_voltage: bool = False,
+    side: Mapping[str, str] | Iterable[str] | None = None,
 ) -> Decoder:
     """Capture `model`, check it against its framework on `calib`, and quantize it to `tolerance`.
 
@@ -166,6 +168,8 @@ def export(
         raise NdtcError(
             "--max-loss shapes the code by the weights, so it cannot go with --updatable or --like"
         )
+    if side and (updatable or from_voltage or preprocess or input_units):
+        raise NdtcError("--side cannot go with --updatable, --from-voltage, --preprocess or --input-units")
     units = ModelUnits(input_units, output_scale)
     options = Options(
         step=step,
@@ -196,6 +200,10 @@ def export(
     if original:
         original.check_form(bin_s, counts, source.channels, units)
         counts, bin_s = original.compiled.takes_counts, original.compiled.bin_s
+    channels, rates = channels or recording.channels, holds_rates(recording)
+    if side_inputs := SideInputs.of(side, calib, recording) if side else None:
+        source = source.with_side(side_inputs.columns)
+        recording, counts = side_inputs.appended(calib, recording), False
     inputs = recording.counts.astype(np.uint8 if counts else np.float32, copy=False)
     detector = detector and fitted(detector, calib, recording, counts)
 
@@ -235,6 +243,7 @@ def export(
         "every": every,
         **vars(options),
         "arguments": arguments and repr(arguments),
+        "side": side_inputs and dict(zip(side_inputs.names, side_inputs.arrays, strict=True)),
         **vars(units),
     }
     provenance = {
@@ -244,7 +253,7 @@ def export(
         "task": task,
         **(classes.facts() if classes else {}),
         "behaviour": behaviour or source.behaviour,
-        "rates": holds_rates(recording),
+        "rates": rates,
         "calibration": {"steps": len(inputs), "sha256": hashlib.sha256(inputs.data).hexdigest()},
         "settings": settings,
         "versions": {
@@ -257,5 +266,4 @@ def export(
         "reduction": reduction,
         **({"updatable": kept} if kept else {}),
     }
-    channels = channels or recording.channels
-    return Decoder(graph, folded, quantized.graph, bin_s, channels, provenance, detector)
+    return Decoder(graph, folded, quantized.graph, bin_s, channels, provenance, detector, side_inputs)

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,13 @@ class Source:
     behaviour: str | None = None  # what it was trained to decode
     rates: bool | None = None  # whether it was trained on rates in Hz, where that is known
     classes: Classes | None = None  # of its outputs, where the model states them
+
+    def with_side(self, columns: Mapping[str, range]) -> Source:
+        """For data whose last columns go to these arguments."""
+        if not isinstance(self.read, partial):
+            raise NdtcError(f"--side does not apply to a {self.kind} file")
+        model, options, *rest = self.read.args
+        return replace(self, read=partial(self.read.func, model, replace(options, side=columns), *rest))
 
 
 def _fingerprint(path: PathLike) -> dict[str, str]:

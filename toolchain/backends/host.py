@@ -100,5 +100,7 @@ class Host(Backend):
         return Measurement(self.name, self.run(compiled, inputs), generate(compiled.quantized, HOST).stages)
 
     def deploy(self, compiled: Compiled, order: Order) -> Deployment:
-        library = generate(compiled.quantized, HOST, order.name, detector=compiled.detector)
+        library = generate(
+            compiled.quantized, HOST, order.name, detector=compiled.detector, side=compiled.side
+        )
         return Deployment(self.name, order.folder, write_deployment(order.folder, compiled, library, {}))

@@ -139,6 +139,8 @@ def _link(folder: Path, objects: list[Path], library: Library, board: Board) -> 
     step, reset, *_ = entries = [f"{library.name}_{entry}" for entry in ENTRIES]
     keep = ["ndtc_start", step, reset, STATE_SYMBOL]
     timed = [step]
+    if library.side:
+        entries += [library.row_step, *(f"{library.name}_set_{each}" for each in library.side.names)]
     if library.block:
         updating = [f"{library.name}_{entry}" for entry in updates.ENTRIES]
         entries, keep = entries + updating, [*keep, *updating, BLOCKS_SYMBOL]

@@ -36,9 +36,11 @@ def _literals(
 
 def summary(decoder: Decoder) -> str:
     graph, provenance = decoder.quantized, decoder.provenance
-    kind = "counts" if decoder.takes_counts else "real-valued features"
+    side = decoder.side
+    kind = "counts" if decoder.takes_counts or (side and side.counts) else "real-valued features"
+    channels = side.channels if side else graph.input.size
     bins = f" every {decoder.bin_s * 1e3:g} ms" if decoder.bin_s else ""
-    lines = [f"takes {graph.input.size} {kind}{bins} and gives {graph.output.size} outputs"]
+    lines = [f"takes {channels} {kind}{bins} and gives {graph.output.size} outputs"]
     if decoder.detector:
         lines.append(f"makes them from voltage: {decoder.detector.described()}")
     lines.append(f"calls the model as {provenance['call']}")
@@ -126,6 +128,13 @@ def summary(decoder: Decoder) -> str:
 )
 @click.option(
     "--untrained", is_flag=True, help="Export file.py:name with the random weights that it is made with."
+)
+@click.option(
+    "--side",
+    multiple=True,
+    callback=lambda _, __, values: {each.partition("=")[0]: each.rpartition("=")[2] for each in values},
+    metavar="ARG[=ARRAY]",
+    help="An argument that takes a named array of DATA at each bin, such as the cursor's position.",
 )
 @click.option("--every", type=int, metavar="N", help="Answer once in N bins, and hold the output between.")
 @click.option("--delay", type=int, metavar="N", help="Answer N bins late, if the model looks ahead.")

@@ -47,11 +47,12 @@ def _decoder_summary(file: str) -> JsonObject:
     import ndtc
 
     decoder = ndtc.load(file)
-    graph = decoder.quantized
+    graph, side = decoder.quantized, decoder.side
     return {
         "decoder": decoder.digest,
-        "inputs": graph.input.size,
-        "values": "counts" if decoder.takes_counts else "features",
+        "inputs": side.channels if side else graph.input.size,
+        "values": "counts" if decoder.takes_counts or (side and side.counts) else "features",
+        **({"side_inputs": dict(zip(side.names, side.sizes, strict=True))} if side else {}),
         "outputs": graph.output.size,
         "bin_s": decoder.bin_s,
         **({"detector": decoder.detector.described()} if decoder.detector else {}),

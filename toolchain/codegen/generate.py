@@ -31,6 +31,7 @@ from ndtc.graph import Graph, Node, ops
 from ndtc.graph.bounds import bounds
 from ndtc.graph.parameters import is_updatable, skeleton
 from ndtc.machine.core import Processor, load_processor
+from ndtc.recordings.side import SideInputs
 from ndtc.support.errors import NdtcError
 from ndtc.support.firmware_files import firmware_sources, render_firmware
 
@@ -86,6 +87,7 @@ def generate(
     loaded_above: float = math.inf,
     code: CodeMemory = QUICK,
     detector: Detector | None = None,
+    side: SideInputs | None = None,
 ) -> Library:
     """C for a quantized graph. It runs anywhere with the same bits; `core` and `code` decide its tuning."""
     _check_name(name)
@@ -97,8 +99,11 @@ def generate(
     routines = Routines(name, names)
     labels = Labels(plan.graph)
     storage = Storage(plan, known, names, tables, labels)
+    if side:
+        storage.add_side(sum(side.sizes))
     style = loops.LoopStyle.of(plan.graph, core)
-    stages, functions, calls, local_bytes = [], [], [], []
+    stages, functions, calls = [], [], []
+    local_bytes = [5 * side.width] if side else []  # the row, and the counts of `step_events`
     heat: dict[str, float] = {}
 
     def finish(
@@ -173,9 +178,10 @@ def generate(
     values = {
         "name": name,
         "NAME": name.upper(),
-        "counts": counts,
+        "counts": side.counts if side else counts,
+        "side": side,
         "thresholds": thresholds,
-        "inputs": graph.input.size,
+        "inputs": side.channels if side else graph.input.size,
         "outputs": graph.output.size,
         "digest": digest,
         "block_bytes": len(block),
@@ -211,6 +217,7 @@ def generate(
         loaded if digest else loaded or block,
         heat,
         state_layout=state_layout,
+        side=side,
         block=block,
         other_blocks={
             build: data for build, each in updates.distinct(blocks).items() if (data := each.data) != block

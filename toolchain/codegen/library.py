@@ -6,6 +6,7 @@ from enum import Enum
 import numpy as np
 
 from ndtc.detector import Detector
+from ndtc.recordings.side import SideInputs
 
 
 class Method(Enum):
@@ -53,3 +54,9 @@ class Library:
     # If it is updatable: its weights, for the build that its core gets; and for builds without its kernels.
     block: bytes = b""
     other_blocks: dict[str, bytes] = field(default_factory=dict)
+    side: SideInputs | None = None
+
+    @property
+    def row_step(self) -> str:
+        """The function that takes all of `inputs`."""
+        return f"{self.name}_step_row" if self.side else f"{self.name}_step"

@@ -75,6 +75,11 @@ class Storage:
         self._add_working_arrays()
         self.fields.sort(key=lambda field: -BYTES[field[0]])
 
+    def add_side(self, size: int) -> None:
+        """No name that `Names` gives is this one."""
+        self.fields.insert(0, ("float", f"side[{size}];"))
+        self.reset += counted(size, ["state->side[i] = 0.0f;"])
+
     def _add_field(self, ctype: str, name: str, size: int, remark: str) -> str:
         """Its address. Every field fills whole words, so that each starts on one."""
         self.fields.append((ctype, commented(f"{name}[{whole_words(ctype, size)}];", remark)))

@@ -8,7 +8,8 @@ from ndtc.detector import Detector
 from ndtc.graph import Graph
 from ndtc.graph.interpreter import saturate_counts
 from ndtc.graph.parameters import is_updatable
-from ndtc.recordings import RecordingLike, load_recording
+from ndtc.recordings import Recording, RecordingLike, load_recording
+from ndtc.recordings.side import SideInputs
 from ndtc.support.errors import NdtcError
 from ndtc.support.json_object import JsonObject
 
@@ -24,6 +25,7 @@ class Compiled:
     channels: tuple[str, ...] | None = None
     provenance: JsonObject = field(default_factory=dict)
     detector: Detector | None = None  # makes the graph's input of raw voltage
+    side: SideInputs | None = None  # the last values of the graph's input
 
     # What this object was read from, which nothing that it writes may replace.
     made_from = frozenset[str]()
@@ -53,9 +55,20 @@ class Compiled:
         """The step in seconds by which a NIR file states time constants."""
         return self.provenance.get("settings", {}).get("dt") or self.bin_s
 
+    def recording(self, data: RecordingLike, behaviour: str | None = None) -> Recording:
+        """`data` in this decoder's bins and channels, with its side inputs as the last columns."""
+        trained_on, side = self.provenance.get("behaviour"), self.side
+        rows = data.counts if isinstance(data, Recording) else data
+        if side and tuple(getattr(rows, "shape", ()))[1:] == (side.width,):
+            return load_recording(data, behaviour, self.bin_s)
+        recording = load_recording(
+            data, behaviour, self.bin_s, self.channels, trained_on=trained_on, rates=self.rates
+        )
+        return side.appended(data, recording) if side else recording
+
     def checked_inputs(self, data: RecordingLike, saturate: bool = True) -> np.ndarray:
         """A recording in this decoder's bins and channels, as uint8 counts or float32 features."""
-        recording = load_recording(data, bin_s=self.bin_s, channels=self.channels, rates=self.rates)
+        recording = self.recording(data)
         values, expected = recording.counts, self.source.input.size
         if values.shape[1] != expected:
             hint = "; it should be time by channels" if len(values) == expected else ""

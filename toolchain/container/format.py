@@ -4,14 +4,17 @@ import io
 import json
 import math
 import zipfile
+from dataclasses import asdict
 from functools import cache
 
+import msgspec
 import numpy as np
 
 from ndtc.container.compiled import Compiled
 from ndtc.container.encoding import decode_graph, encode_graph
 from ndtc.detector import Detector
 from ndtc.graph.spec import check, check_quantized
+from ndtc.recordings.side import SideInputs
 from ndtc.support.archives import Archive, check_size
 from ndtc.support.errors import NdtcError
 from ndtc.support.files import PathLike
@@ -32,6 +35,7 @@ def to_bytes(compiled: Compiled) -> bytes:
         "channels": compiled.channels,
         "provenance": compiled.provenance,
         "detector": compiled.detector and compiled.detector.encoded(),
+        **({"side": asdict(compiled.side)} if compiled.side else {}),
         **{name: encode_graph(getattr(compiled, name), arrays) for name in GRAPHS},
     }
     members = {MANIFEST: json.dumps(manifest, sort_keys=True).encode()}
@@ -60,14 +64,17 @@ def _decoded(manifest: JsonObject, archive: Archive) -> Compiled:
     bin_s, channels = manifest["bin_s"], manifest["channels"]
     if bin_s is not None and not 0 < bin_s < math.inf:
         raise ValueError(f"its bin width is {bin_s}")
-    if channels is not None and len(channels) != source.input.size:
+    side = msgspec.convert(manifest.get("side"), SideInputs | None)
+    if side and (side.width != source.input.size or quantized.input.dtype != "float32"):
+        raise ValueError("its side inputs do not match its inputs")
+    if channels is not None and len(channels) != (side.channels if side else source.input.size):
         raise ValueError("its channel names do not match its inputs")
     names = None if channels is None else tuple(map(str, channels))
     detector = None if manifest.get("detector") is None else Detector.decoded(manifest["detector"])
     form = (source.input.size, quantized.input.dtype != "int32", bin_s)
     if detector and (detector.features, detector.power, detector.bin_s) != form:
         raise ValueError("its detector does not match its inputs")
-    return Compiled(source, folded, quantized, bin_s, names, dict(manifest["provenance"]), detector)
+    return Compiled(source, folded, quantized, bin_s, names, dict(manifest["provenance"]), detector, side)
 
 
 def read_compiled(path: PathLike) -> Compiled:

@@ -51,6 +51,7 @@ class Options:
     result: str | None = None
     start: str | None = None
     delay: int | None = None
+    side: Mapping[str, range] | None = None  # for an argument, the last columns of each bin that it takes
 
 
 @dataclass(frozen=True)
@@ -124,13 +125,17 @@ class Convention:
         padded = np.pad(rows, ((self.window - 1, 0), (0, 0)))
         return np.lib.stride_tricks.sliding_window_view(padded, self.window, axis=0).transpose(0, 2, 1)
 
-    def described(self, model: Model, stated: Mapping[str, Any]) -> str:
+    def described(self, model: Model, stated: Options | None = None) -> str:
         """The call, in a line."""
         given = ["x", *(f"{argument}={model.spelled(key)}" for argument, key in self.wiring.state.items())]
         given = given[: 1 if self.wiring.restarts or self.window is None else None]
-        given += [f"{argument}={value!r}" for argument, value in stated.items()]
+        stated, frame = stated or Options(), self.layout.frame
+        given += [f"{argument}={value!r}" for argument, value in (stated.arguments or {}).items()]
+        for argument, columns in (stated.side or {}).items():
+            given.append(f"{argument}=<a side input of {len(columns)}>")
+            frame = (*frame[:-1], frame[-1] - len(columns))
         bins = "T" if self.window is None else self.window or "N"
-        sizes = iter(self.layout.frame)
+        sizes = iter(frame)
         shape = [str({"B": 1, "T": bins}.get(axis) or next(sizes)) for axis in self.layout.axes]
         if self.layout.is_flat:
             shape[-2:] = [" × ".join(shape[-2:])]

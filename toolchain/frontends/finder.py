@@ -137,7 +137,7 @@ def _refusal(model: Model, conventions: list[Convention]) -> NdtcError:
         words = " ".join(row[column] for column in telling if row[column])
         hindrance = obstacle(model, convention) if convention.window is None else None
         lines.append(
-            f"`{words}` for {convention.described(model, {})}" + (f" (but {hindrance})" if hindrance else "")
+            f"`{words}` for {convention.described(model)}" + (f" (but {hindrance})" if hindrance else "")
         )
     cause = "takes many bins and answers once, and does not show how many"
     if len(conventions) > 1:

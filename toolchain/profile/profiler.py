@@ -16,7 +16,7 @@ from ndtc.profile.costs import cost_figures, voltage_figures
 from ndtc.profile.fidelity import fidelity
 from ndtc.profile.graph_runs import Interpreted
 from ndtc.profile.result import Profile
-from ndtc.recordings import Recording, RecordingLike, load_recording
+from ndtc.recordings import Recording, RecordingLike
 from ndtc.recordings.classes import Classes, find_classes
 from ndtc.recordings.voltage import Voltage
 from ndtc.support.errors import NdtcError
@@ -104,11 +104,8 @@ def _profile(
 
 def recording_for(decoder: Compiled, data: RecordingLike, behaviour: str | None) -> Recording:
     """`data` in the decoder's bins and channels and, by default, with the behaviour it was trained on."""
-    trained_on = decoder.provenance.get("behaviour")
-    recording = load_recording(
-        data, behaviour, decoder.bin_s, decoder.channels, trained_on=trained_on, rates=decoder.rates
-    )
-    note = recording.lacking(trained_on)
+    recording = decoder.recording(data, behaviour)
+    note = recording.lacking(decoder.provenance.get("behaviour"))
     return (
         replace(recording, notes=(*recording.notes, note))
         if note and note not in recording.notes

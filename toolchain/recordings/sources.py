@@ -49,13 +49,28 @@ def load_recording(
     Where no behaviour is named, a file gives the one that a decoder was `trained_on`, or none.
     `rates` says whether the decoder takes rates in Hz or counts, where that is known.
     """
+    said = len(source.notes) if isinstance(source, Recording) else 0
+    recording = read_recording(source, behaviour, bin_s, channels, trained_on, rates)
+    for note in recording.notes[said:]:
+        logging.getLogger("ndtc").warning("%s", printable(f"{recording.name}: {note}"))
+    return recording
+
+
+def read_recording(
+    source: RecordingLike,
+    behaviour: str | None,
+    bin_s: float | None,
+    channels: Sequence[str] | None = None,
+    trained_on: str | None = None,
+    rates: bool | None = None,
+) -> Recording:
+    """As `load_recording`, without telling the user what was done to the data."""
     if not isinstance(behaviour, str | None):
         raise NdtcError(
             "behaviour is a name in a file; give an array as ndtc.Recording(counts, behaviour=...)"
         )
     if bin_s is not None:
         bin_s = checked_bin_width(bin_s, "bin_s")
-    said = len(source.notes) if isinstance(source, Recording) else 0
     if isinstance(source, str | os.PathLike):
         recording = _read_file(os.fspath(source), behaviour, bin_s, trained_on)
     elif isinstance(source, Mapping):
@@ -67,10 +82,7 @@ def load_recording(
             raise NdtcError(
                 f"{recording.name} was not loaded with behaviour {behaviour!r}; load its file again"
             )
-    recording = fit(recording, bin_s, channels, rates)
-    for note in recording.notes[said:]:
-        logging.getLogger("ndtc").warning("%s", printable(f"{recording.name}: {note}"))
-    return recording
+    return fit(recording, bin_s, channels, rates)
 
 
 def check_recording(source: RecordingLike) -> None:

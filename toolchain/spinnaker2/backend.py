@@ -14,6 +14,8 @@ from ndtc.support.errors import NdtcError
 
 
 def _check_takes_bins(compiled: Compiled) -> None:
+    if compiled.side:
+        raise NdtcError("SpiNNaker2 takes no side inputs; have the model read them as its last channels")
     if compiled.detector:
         raise NdtcError(
             "SpiNNaker2 gets its input as bins from a host, not as voltage; export without --from-voltage"

@@ -25,7 +25,9 @@ BLOCK_BYTES = 1 << 20
 
 def library_for(compiled: Compiled, board: Board, name: str = "decoder") -> Library:
     code = CodeMemory.of(code_memory(board))
-    return generate(compiled.quantized, board.core, name, code=code, detector=compiled.detector)
+    return generate(
+        compiled.quantized, board.core, name, code=code, detector=compiled.detector, side=compiled.side
+    )
 
 
 class FirmwareRunner(Runner):
@@ -37,7 +39,7 @@ class FirmwareRunner(Runner):
         self.library, self.board = library, board
         self.image: Image = build_image(library, board, digest, cc, must_fit)
         self.program = read_elf(self.image.elf)
-        self._function = f"{library.name}_step"
+        self._function = library.row_step
         self._block: int | None = None  # the address of the weights in use, after an update
 
     @cached_property
@@ -72,7 +74,7 @@ class FirmwareRunner(Runner):
 
     def worst_case(self) -> int:
         """Cycles that no step can exceed."""
-        return worst_case(self.program, self._function, self.board.core, self.board.regions)
+        return worst_case(self.program, f"{self.library.name}_step", self.board.core, self.board.regions)
 
     def reset(self) -> None:
         self.machine.call(f"{self.library.name}_reset", self.machine.address(STATE_SYMBOL))

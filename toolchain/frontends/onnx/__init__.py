@@ -9,6 +9,7 @@ from ndtc.frontends.finder import find_convention
 from ndtc.frontends.onnx.classical import keep_scores
 from ndtc.frontends.onnx.file import load_model, own_fact
 from ndtc.frontends.onnx.model import OnnxModel
+from ndtc.frontends.onnx.side import join_side_inputs
 from ndtc.graph.operations import Array
 from ndtc.support.errors import NdtcError
 from ndtc.support.files import PathLike
@@ -25,8 +26,10 @@ def read_onnx(path: PathLike, options: Options, calib: Array, expected: Expected
     try:
         if own_fact(file, "quantized", bool):
             raise NdtcError("this is the quantized copy of a decoder; export from the float file beside it")
+        if options.side:
+            join_side_inputs(file, options.side)
         model = OnnxModel(file, checked_rows(np.asarray(calib), options), options)
         convention = find_convention(model, options, expected)
-        return Captured(trace(model, convention), convention.described(model, options.arguments or {}))
+        return Captured(trace(model, convention), convention.described(model, options))
     except NdtcError as error:
         raise NdtcError(f"{path}: {error}") from error

@@ -44,7 +44,7 @@ def read_module(
             graph = trace(model, convention)
         except LooksAhead as error:
             raise model.explained(error) from None
-    call = convention.described(model, options.arguments or {})
+    call = convention.described(model, options)
     return Captured(graph, "; ".join([call, *leftovers.described()]))
 
 

@@ -83,7 +83,7 @@ class TorchModel:
 
     def stepper(self, wiring: Wiring) -> Stepper:
         self.reset_state.restore()
-        return Stepper(self.module, self.method, wiring)
+        return Stepper(self.module, self.method, wiring, self.options.side)
 
     def start(self, wiring: Wiring) -> Callable[[Array], Results]:
         stepper = self.stepper(wiring)
@@ -186,7 +186,8 @@ class TorchModel:
 
     def failure(self, errors: list[NdtcError]) -> NdtcError:
         channels = self.calib.shape[1]
-        for size in list(dict.fromkeys(size for each in self.weights for size in each.shape[1::-1]))[:6]:
+        sizes = dict.fromkeys(size for each in self.weights for size in each.shape[1::-1])
+        for size in [] if self.options.side else list(sizes)[:6]:
             for axes, bins in itertools.product(("BC", "C", "BTC", "BCT"), (1, 67)):
                 with suppress(ModelFails):
                     rows = np.zeros((bins if "T" in axes else 1, size), np.float32)
@@ -202,7 +203,8 @@ class TorchModel:
             cause = f" (with zeros, {errors[0]})" if errors and errors[0].__cause__ else ""
             return NdtcError(
                 f"{self.method}() needs {' and '.join(needed)}, and does not run with its own results there. "
-                f"Fix a value with --arg {needed[0]}=VALUE, or start its state in an init_state(){cause}"
+                f"Fix a value with --arg {needed[0]}=VALUE, take an array with --side {needed[0]}, "
+                f"or start its state in an init_state(){cause}"
             )
         if not errors:
             return NdtcError("the model runs only by broadcasting its input; state its layout with --layout")
@@ -218,7 +220,7 @@ class TorchModel:
         """One call with the default arguments, from wherever the module stands. -1 is the channels."""
         x = torch.ones([self.calib.shape[1] if size < 0 else size for size in shape], dtype=self.dtype)
         first = Wiring((), {}, self.options.arguments or {}, parameters=())
-        return first_tensor(Stepper(self.module, self.method, first).call(x))
+        return first_tensor(Stepper(self.module, self.method, first, self.options.side).call(x))
 
     def trace_calls(self, convention: Convention, check: Callable[[Graph, int], Graph]) -> Graph:
         return trace_calls(self, convention, check)

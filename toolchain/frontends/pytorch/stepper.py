@@ -50,8 +50,10 @@ def assembled(members: Mapping[str, Any]) -> Any:
 class Stepper:
     """A module, with the arguments for its next call."""
 
-    def __init__(self, module: nn.Module, method: str, wiring: Wiring) -> None:
-        self.module, self.method, self.wiring = module, method, wiring
+    def __init__(
+        self, module: nn.Module, method: str, wiring: Wiring, side: Mapping[str, range] | None = None
+    ) -> None:
+        self.module, self.method, self.wiring, self.side = module, method, wiring, side or {}
         self.arguments = copy.deepcopy(dict(wiring.initial))
 
     def slots(self) -> Iterator[Slot]:
@@ -61,6 +63,9 @@ class Stepper:
         placed: list[Any] = []
         skipped: list[Any] = []
         named = dict(self.arguments)
+        if self.side:
+            x, side = _split(x, self.side)
+            named |= side
         for each in self.wiring.parameters:
             if each.kind not in (Parameter.POSITIONAL_ONLY, Parameter.VAR_POSITIONAL):
                 continue
@@ -93,6 +98,16 @@ class Stepper:
             self.arguments |= assembled({path: results[key] for path, key in self.wiring.state.items()})
         outputs = {key: results[key] for key in self.wiring.outputs if results.get(key) is not None}
         return {key: value if is_output(value) else first_tensor(value) for key, value in outputs.items()}
+
+
+def _split(x: torch.Tensor, side: Mapping[str, range]) -> tuple[torch.Tensor, dict[str, torch.Tensor]]:
+    """The bins and the side inputs, each in the same layout."""
+    channels, width = min(each.start for each in side.values()), max(each.stop for each in side.values())
+    if width not in x.shape:
+        raise ModelFails("side inputs need an axis for the channels")
+    axis = max(axis for axis, size in enumerate(x.shape) if size == width)
+    values = {name: x.narrow(axis, each.start, len(each)).contiguous() for name, each in side.items()}
+    return x.narrow(axis, 0, channels).contiguous(), values
 
 
 def is_output(value: Any) -> bool:

@@ -69,7 +69,9 @@ class WiringSearch:
         return list({(*each.state.items(), each.outputs): each for each in wirings}.values())
 
     def _under(self, signature: Signature, x: torch.Tensor, reach: Reach, is_thorough: bool) -> list[Wiring]:
-        free = tuple(each for each in signature if each.name not in self._fixed[0])
+        free = tuple(
+            each for each in signature if each.name not in {*self._fixed[0], *(self.options.side or ())}
+        )
         required = [
             each.name for each in free if each.default is each.empty and each.kind != each.VAR_POSITIONAL
         ]
