@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from msgspec import structs
 from peers import cmsis_dsp, emx
-from peers.building import SETTINGS, link_peer
+from peers.building import link_peer, settings
 from torch import nn
 
 from ndtc.backends.mcu.emulated import EmulatedRunner
@@ -28,7 +28,7 @@ PEERS: dict[str, Callable[[Graph], tuple[list[str], list[str]]]] = {
     "emx-onnx-cgen": emx.program,
 }
 # The peers are dense, so their cycles hardly depend on the input.
-PEER_STEPS = 20
+PEER_STEPS = 8
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def measure_peers(graph: Graph, inputs: np.ndarray, board: Board | str = "cortex
                 _run_peer(link_peer(sources, core, setting, flags), core, inputs, expected),
                 built_by=" ".join(setting),
             )
-            for setting in SETTINGS
+            for setting in settings(core)
         ]
         results[name] = min(tried, key=lambda result: result.cycles)
         if results[name].agreement < 0.99:

@@ -9,7 +9,7 @@
 #define NDTC_EVENTS_H
 
 #include "ndtc_bounds.h"
-#include "ndtc_math.h"
+#include "ndtc_kernels.h"
 
 #if NDTC_ARM_DSP
 
@@ -39,10 +39,10 @@
 
 NDTC_INLINE int32_t *ndtc_append_event(int32_t *end, int32_t index, int32_t value)
 {
-    int32_t event;
-    __asm__ __volatile__("cbz %2, 1f\n add %1, %3, %2, lsl #16\n str %1, [%0], #4\n1:"
-                         : "+&r"(end), "=r"(event)
-                         : "l"(value), "r"(index));
+    __asm__ __volatile__("cbz %1, 1f\n lsls %1, %1, #16\n adds %1, %1, %2\n stm %0!, {%1}\n1:"
+                         : "+&l"(end), "+&l"(value)
+                         : "rI"(index)
+                         : "cc");
     return end;
 }
 
@@ -53,6 +53,13 @@ NDTC_INLINE int32_t *ndtc_append_column(int32_t *end, const uint32_t *columns, i
                          : "+&r"(end), "=r"(column)
                          : "l"(value), "r"(columns), "rI"(offset));
     return end;
+}
+
+/* Whether four counts can be passed over, as each is the same in both arrays. */
+NDTC_INLINE bool ndtc_same_word(const uint8_t *a, const uint8_t *b)
+{
+    return NDTC_TAKES_WORDS(a) && NDTC_TAKES_WORDS(b) &&
+           (*(const ndtc_word *)(const void *)a == *(const ndtc_word *)(const void *)b);
 }
 
 /* One pass takes the first events of a list, so many that whole passes take the rest. */
@@ -68,6 +75,7 @@ NDTC_INLINE uint32_t ndtc_left_over(uint32_t count, uint32_t per_pass)
 
 #else
 
+#define ndtc_same_word(a, b) false
 #define NDTC_LIST_START(list) ((void)0)
 #define NDTC_LIST(list, index, value) (list)[index] = (value)
 #define NDTC_LIST_END(list) ((void)0)

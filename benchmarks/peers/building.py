@@ -19,6 +19,11 @@ SETTINGS = (
 )
 
 
+def settings(core: Core) -> Sequence[tuple[str, str]]:
+    """Without an FPU, nearly all the time goes to the same library's routines, whatever calls them."""
+    return SETTINGS if core.has("fpu") else SETTINGS[:1]
+
+
 @cache
 def _newlib_headers() -> str:
     if not shutil.which(GCC) or "/" not in run_tool([GCC, "-print-file-name=libm.a"], Path.cwd()):

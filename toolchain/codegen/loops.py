@@ -18,7 +18,7 @@ from ndtc.passes.patterns import is_slice
 
 LONGEST_EXPRESSION, LONGEST_LINE = 70, 110
 # In a loop that is unrolled whole, and in one turn of any other; by whether the decoder is compact.
-UNROLLED_OPERATIONS = {False: (640, 64), True: (32, 16)}
+UNROLLED_OPERATIONS = {False: (640, 128), True: (32, 16)}
 RARE = 0.25
 
 
@@ -124,8 +124,31 @@ def write_loop(function: Function, nodes: list[Node], known: Bounds, style: Loop
         body += [*indented(finished(nodes[split:], cleared)), "}"]
     frames = [_list_frame(function, node) for node in stored if node.op is LIST]
     function.body += [start for start, _ in frames]
-    function.body += [*unrolling, *counted(size, body)] if size > 1 else body
+    if compared := _compared_bytes(function, nodes):
+        first = "const int32_t i = (4 * word) + byte;"
+        same = (
+            f"if (ndtc_same_word({', '.join(f'&({each})[4 * word]' for each in compared)})) {{ continue; }}"
+        )
+        function.body += counted(
+            size // 4, [same, "NDTC_UNROLL(4)", *counted(4, [first, *body], "byte")], "word"
+        )
+        function.body += counted(size, body, start=size // 4 * 4) if size % 4 else []
+    else:
+        function.body += [*unrolling, *counted(size, body)] if size > 1 else body
     function.body += [end for _, end in frames]
+
+
+def _compared_bytes(function: Function, loop: list[Node]) -> list[str]:
+    """The two arrays of counts whose differences a loop only lists, as that of a sliding sum does."""
+    if (
+        [node.op for node in loop] != [ops.SUB, LIST]
+        or loop[0] in function.storage.arrays
+        or loop[0].size <= SHORT
+    ):
+        return []
+    arrays = [x for x in loop[0].inputs if x in function.storage.arrays and x.size > 1]
+    counts = [x for x in arrays if function.ctype(x) == "uint8_t"]
+    return list(map(function.pointer, counts)) if len(counts) == 2 else []
 
 
 def _list_frame(function: Function, node: Node) -> tuple[str, str]:

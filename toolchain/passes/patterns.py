@@ -56,3 +56,10 @@ def with_attributes(node: Node, **attrs: object) -> Node:
 
 def joined_names(*nodes: Node) -> str:
     return "+".join(dict.fromkeys(name for node in nodes for name in node.layer.split("+")))
+
+
+def is_one_patch(node: Node) -> bool:
+    """Whether it is a convolution whose kernel covers its maps exactly, as one over the last bins does."""
+    if node.op is not ops.CONV or any(node["padding"]):
+        return False
+    return tuple(node["shape"][1:]) == node["weight"].shape[2:]

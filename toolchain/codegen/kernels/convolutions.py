@@ -9,12 +9,12 @@ from ndtc.codegen.kernels.kernel import Call, Kernel, Site, on_a_word
 from ndtc.codegen.kernels.offers import offered
 from ndtc.codegen.kernels.plain.products import invocation
 from ndtc.codegen.library import Method
-from ndtc.codegen.text import C_TYPES, counted
+from ndtc.codegen.text import BYTES, C_TYPES, counted
 from ndtc.graph import Node, ops
 from ndtc.graph.bounds import hull
 from ndtc.graph.operations import conv_output_shape
+from ndtc.passes.patterns import is_one_patch
 
-LARGEST_PATCH = 1024  # it is kept on the stack
 # Adding to a sum costs this much more than in a matrix product, as an event's sums lie a map apart.
 SCATTERED = 1.3
 
@@ -43,18 +43,13 @@ def by_events(site: Site) -> Kernel:
     return Kernel(Method.EVENTS, f"convolution, {weights.dtype.name}", cycles, weights.nbytes, write)
 
 
-def _is_one_patch(node: Node) -> bool:
-    """Whether the kernel covers its maps exactly, as one over the last bins does."""
-    return not any(node["padding"]) and tuple(node["shape"][1:]) == node["weight"].shape[2:]
-
-
 def _patch_site(site: Site) -> Site:
     """The product for one pixel of one group. Its weights and biases are those of every group."""
     node, weight = site.node, site.node["weight"]
     patch = Node(ops.INPUT, (), weight[0].size, node.dtype)
     attrs = {**node.attrs, "weight": weight.reshape(len(weight), -1), "density": 1.0}
     product = replace(node, op=ops.LINEAR, inputs=(patch,), size=len(weight) // node["groups"], attrs=attrs)
-    x_type = "int16_t" if site.x_type == "uint8_t" and not _is_one_patch(node) else site.x_type
+    x_type = "int16_t" if site.x_type == "uint8_t" and not is_one_patch(node) else site.x_type
     return Site(product, x_type, hull(*site.x_range, 0), site.core, site.code)
 
 
@@ -84,14 +79,14 @@ def _write_groups(site: Site, patch: Site, product: Kernel, call: Call) -> list[
 def by_patches(site: Site) -> Iterator[Kernel]:
     patch, costs = _patch_site(site), site.core.costs[site.node.dtype]
     pixels = site.outputs // patch.outputs
-    whole = _is_one_patch(site.node)
-    products = offered(patch) if whole or patch.inputs <= LARGEST_PATCH else []
+    whole = is_one_patch(site.node)
     copying = 0 if whole else (patch.inputs + patch.outputs) * costs.copy
-    for product in (each for each in products if each.method is Method.DENSE):
+    for product in (each for each in offered(patch) if each.method is Method.DENSE):
         yield replace(
             product,
             detail=f"convolution, {product.detail}",
             cycles=pixels * (product.cycles + copying),
+            flash=product.flash + (0 if whole else patch.inputs * BYTES[patch.x_type]),  # of stack
             reads_words=False,  # each patch is made to start on one
             write=partial(_write_groups if whole else _write_patches, site, patch, product),
         )

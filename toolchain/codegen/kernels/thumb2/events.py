@@ -1,6 +1,6 @@
 """The event kernels: list the inputs that are not zero, then add their columns, a few to each pass."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -9,14 +9,18 @@ import numpy as np
 
 from ndtc.codegen.kernels.kernel import Call, Kernel, Listing, Site
 from ndtc.codegen.kernels.routines import as_words
+from ndtc.codegen.kernels.thumb2.all_columns import AllColumns
 from ndtc.codegen.kernels.thumb2.event_pass import Pass, Start
+from ndtc.codegen.kernels.thumb2.masks import BLOCK
 from ndtc.codegen.kernels.thumb2.pace import CALL_BYTES, Pace, code_bytes, turn_lengths
 from ndtc.codegen.kernels.thumb2.scans import MOST_INPUTS, Scan
 from ndtc.codegen.library import Method
+from ndtc.codegen.text import indented
 from ndtc.graph.bounds import Interval, product_bounds
 
 MOST_GRADED, MOST_SPIKES = 4, 8  # in one pass
-PASS_TURNS, SCAN_TURNS = (1, 2, 3, 5, 8, 16), (2, 4, 8, 24)  # in words, at most
+PASS_TURNS = (1, 2, 3, 5, 6, 8, 16)  # in words, at most
+BUSY = 0.7  # the share of inputs above which a dense product of counts is quicker than their passes
 CHOOSING_CYCLES = 25  # of the pass that takes the events left over
 
 
@@ -60,66 +64,115 @@ class _Events:
         per_event = (of(self._odd(most)) - single) / (most - 1)
         total = CHOOSING_CYCLES + of(full, whole) + single + (listed - whole * most - 1) * per_event
         total += site.outputs * (8 * full.wide + full.leaves_halves) + 30 * full.leaves_halves
-        # Graded events beside spikes go one at a time, unless a whole pass is left.
         graded = site.events - listed
-        singles = min(graded, (MOST_GRADED - 1) / 2)
-        total += of(self._graded(1), singles) + of(
-            self._graded(MOST_GRADED), (graded - singles) / MOST_GRADED
-        )
+        last = min(graded, MOST_GRADED / 2)  # the events of a pass that is not whole
+        total += of(self._graded(max(1, round(last))), min(last, 1))
+        total += of(self._graded(MOST_GRADED), (graded - last) / MOST_GRADED)
         if self.scan:
-            return total + self.pace.cycles(self.scan.code()) + self.scan.aside_cycles
+            return total + self.pace.cycles(self.scan.code())
         return total + site.listing_cycles
 
     def code_bytes(self) -> float:
         scan = code_bytes(self.scan.code()) if self.scan else 0
-        return (CALL_BYTES + code_bytes(self._full.code())) * (self._full.events / 1.6 + 1) + scan
+        return (
+            (CALL_BYTES + code_bytes(self._full.code())) * (self._full.events / 1.6 + 1)
+            + scan
+            + (code_bytes(self._dense.code()) if self._dense else 0)
+        )
+
+    @cached_property
+    def _dense(self) -> AllColumns | None:
+        """For a busy step. It lowers the worst case, so it is no use where most steps are busy."""
+        site, full = self.site, self._full
+        graded = self.scan and not self.scan.binary and full.weight_bytes == 2 and not full.wide
+        if not graded or site.node["compact"] or site.node["density"] > 0.8 * BUSY:
+            return None
+        return AllColumns(site.inputs, site.outputs, self._odd(0).start is Start.BIAS)
 
     def _list(self, call: Call) -> list[str]:
-        """Define `events` and `count`."""
+        """Define `events` and `count`; and if the scan splits them, where the `graded` ones start."""
         if not self.scan:
             return [
                 f"const int32_t *const events = {call.x} + 1;",
                 f"const uint32_t count = (uint32_t){call.x}[0];",
             ]
         scanned = f"{self.scan.routine(call.routines)}({call.x}, events)"
-        lines = [call.function.local("int32_t", "events", self.scan.room), "NDTC_AT_MOST_TESTS(3);"]
+        lines = [
+            call.function.local("int32_t", "events", self.scan.room),
+            f"NDTC_AT_MOST_TESTS({BLOCK - 1});",
+        ]
         if self.scan.splits:
-            return [*lines, f"const uint32_t listed = {scanned}, count = listed & 0xFFFF;"]
+            return [
+                *lines,
+                f"const uint32_t listed = {scanned}, count = listed & 0xFFFF, graded = listed >> 16;",
+            ]
         return [*lines, f"const uint32_t count = {scanned};"]
 
-    def write(self, call: Call) -> list[str]:
-        site, full, most, routines = self.site, self._full, self._full.events, call.routines
-        columns = call.table("columns", as_words(site.node["weight"].T.astype(f"int{8 * full.weight_bytes}")))
-        sums = "sums" if full.wide else call.results
-        bias = "" if self._odd(0).start is Start.ZERO else call.table("bias", site.node["bias"])
+    def _passes(self, call: Call, most_events: int, columns: str, sums: str, bias: str) -> list[str]:
+        full, most, routines = self._full, self._full.events, call.routines
 
         def passes(each: Pass, end: int | str, turns: int) -> str:
             statement = each.call(routines, "events + done", columns, sums)
             return f"NDTC_PASSES(done, {end}, {each.events}, {turns}) {statement}"
 
-        lines = [call.function.local("int64_t", "sums", site.outputs)] if full.wide else []
-        lines += self._list(call)
+        def one_of(number: str, calls: Sequence[str]) -> list[str]:
+            labels = [*(f"case {index}" for index in range(len(calls) - 1)), "default"]
+            cases = (f"{label}: {each} break;" for label, each in zip(labels, calls, strict=True))
+            return [f"switch ({number}) {{", *cases, "}"]
+
         graded_end = self.scan.room if self.scan and self.scan.splits else 0
+        odd = one_of(
+            f"ndtc_left_over(count, {most})",
+            [self._odd(n).call(routines, "events", columns, sums, bias) for n in range(most + 1)],
+        )
         # An input is on one list only and costs more as a graded event, so the worst case is all graded.
-        whole = passes(full, "count", 0 if graded_end else (site.inputs - 1) // most)
-        odd = [f"switch (ndtc_left_over(count, {most})) {{"]
-        for events in range(most + 1):
-            label = f"case {events}" if events < most else "default"
-            odd.append(f"{label}: {self._odd(events).call(routines, 'events', columns, sums, bias)} break;")
-        lines.append(f"uint32_t done = ndtc_left_over(count, {most});")
+        whole = passes(full, "count", 0 if graded_end else (most_events - 1) // most)
+        lines = [f"uint32_t done = ndtc_left_over(count, {most});"]
         if full.leaves_halves:
             clearing = replace(full, events=0, takes_halves=False).call(routines, "0", "0", sums)
-            lines += [clearing, whole, *odd, "}"]
+            lines += [clearing, whole, *odd]
         else:
-            lines += [*odd, "}", whole]
+            lines += [*odd, whole]
         if graded_end:
-            lines += [
-                "done = listed >> 16;",
-                passes(self._graded(MOST_GRADED), graded_end, site.inputs // MOST_GRADED),
+            last = [
+                self._graded(n).call(routines, "events + done", columns, sums) for n in range(1, MOST_GRADED)
             ]
-            lines.append(passes(self._graded(1), graded_end, MOST_GRADED - 1))
+            lines += [
+                "done = graded;",
+                passes(self._graded(MOST_GRADED), graded_end, most_events // MOST_GRADED),
+            ]
+            lines += [
+                f"if (done < {graded_end}) {{",
+                *indented(one_of(f"{graded_end - 1} - done", last)),
+                "}",
+            ]
+        return lines
+
+    def write(self, call: Call) -> list[str]:
+        site, full = self.site, self._full
+        columns = call.table("columns", as_words(site.node["weight"].T.astype(f"int{8 * full.weight_bytes}")))
+        bias = "" if self._odd(0).start is Start.ZERO else call.table("bias", site.node["bias"])
+        arguments, lines = (columns, "sums" if full.wide else call.results, bias), self._list(call)
+        if self.scan and self._dense:
+            # One less than whole passes take, as the bound charges a last, partial one as well.
+            most = max(1, int(BUSY * site.inputs) // MOST_GRADED) * MOST_GRADED - 1
+            events = f"(count + ({self.scan.room} - graded))" if self.scan.splits else "count"
+            dense, passes = (
+                self._dense.call(call.routines, call.x, *arguments),
+                self._passes(call, most, *arguments),
+            )
+            return [
+                *lines,
+                f"if (NDTC_RARELY({events} > {most})) {{",
+                *indented([dense]),
+                "} else {",
+                *indented(passes),
+                "}",
+            ]
+        lines += self._passes(call, site.inputs, *arguments)
         if full.wide:
-            lines.append(f"NDTC_NARROW({call.results}, sums, {site.outputs}, {site.shift})")
+            narrowing = f"NDTC_NARROW({call.results}, sums, {site.outputs}, {site.shift})"
+            return [call.function.local("int64_t", "sums", site.outputs), *lines, narrowing]
         return lines
 
 
@@ -133,9 +186,7 @@ def spikes_in_16_bits(weight: np.ndarray) -> int:
 def _scan(site: Site, pace: Pace, spikes: bool) -> Scan:
     binary = site.x_range.within(0, 1)
     plain = Scan(site.inputs, binary, spikes and not binary, site.node["density"], site.node["ones"])
-    return pace.best(
-        (replace(plain, turn=4 * each) for each in turn_lengths(site.inputs // 4, SCAN_TURNS)), Scan.code
-    )
+    return plain if binary else pace.best((plain, replace(plain, hopeful=False)), Scan.code)
 
 
 def event_kernels(site: Site) -> Iterator[Kernel]:

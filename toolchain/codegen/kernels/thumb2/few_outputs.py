@@ -1,7 +1,7 @@
 """Spikes into a handful of outputs, whose sums stay in registers so that no list is needed.
 
-Eight words of inputs that are 0 or 1 interleave into one mask, and its bits are walked by counting
-leading zeros. If any count is above 1, the routine says so and another kernel takes the step.
+The bits of each block's mask are walked by counting leading zeros. If any count is above 1, the routine says
+so and another kernel takes the step.
 """
 
 import math
@@ -14,15 +14,16 @@ import numpy as np
 from ndtc.codegen.kernels.kernel import Call, Kernel, Site
 from ndtc.codegen.kernels.routines import SAVED, Saved, added, as_words
 from ndtc.codegen.kernels.thumb2.dense import dense_kernels
-from ndtc.codegen.kernels.thumb2.instructions import moved, word_load
+from ndtc.codegen.kernels.thumb2.instructions import moved
+from ndtc.codegen.kernels.thumb2.masks import BLOCK, MASK, block_mask
 from ndtc.codegen.kernels.thumb2.pace import CALL_BYTES, Code, Pace, Repeat, code_bytes, flat
 from ndtc.codegen.library import Method
 from ndtc.codegen.text import indented
 from ndtc.graph.bounds import Interval, product_bounds
 
-MOST_SUMS, BLOCK, MOST_UNROLLED_BLOCKS = 6, 32, 8
+MOST_SUMS, MOST_UNROLLED_BLOCKS = 6, 8
 # r0 points to a block of inputs, and r1 walks its columns.
-MASK, COLUMNS, COLUMN_BYTES = "r2", "r12", "lr"
+COLUMNS, COLUMN_BYTES = "r12", "lr"
 # The frame: the results, and where the loop over blocks ends.
 RESULTS, END, FRAME = 0, 4, 8
 
@@ -50,20 +51,6 @@ class FewOutputs:
     def free(self) -> Saved:
         return ("r3", *self.saved[: -len(self.sums)])[:5]
 
-    def _mask(self, first: int, count: int) -> list[str]:
-        """Of so many inputs from `first`. r1 gathers every bit that is set in any of them."""
-        spare, end = self.free, first + count
-        lines, seen = word_load(MASK, "r0", first, end, spare[-1]), MASK
-        for batch in batched(range(1, math.ceil(count / 4)), len(spare) - (count % 4 == 3), strict=False):
-            loaded = list(zip(batch, spare, strict=False))
-            for index, word in loaded:
-                lines += word_load(word, "r0", first + 4 * index, end, spare[-1])
-            for _, word in loaded if self.checks else ():
-                lines.append(f"orrs r1, {word}" if seen == "r1" else f"orr r1, {MASK}, {word}")
-                seen = "r1"
-            lines += [f"orr {MASK}, {MASK}, {word}, lsl #{index}" for index, word in loaded]
-        return [*lines, f"ands r1, {seen}, #0xFEFEFEFE", "bne 9f"] if self.checks else lines
-
     def _spike(self) -> list[str]:
         lines = [f"clz r3, {MASK}", f"mla r1, r3, {COLUMN_BYTES}, r1", f"lsls {MASK}, r3"]
         for batch in batched(range(self.words), len(self.free), strict=False):
@@ -78,7 +65,14 @@ class FewOutputs:
         turn = ["1:", *[*self._spike(), "beq 2f"] * (self.turn - 1), *self._spike(), "bne 1b"]
         onward = added(COLUMNS, COLUMNS, 4 * self.words * BLOCK)
         walk = Repeat(count * self.density / self.turn, turn)
-        return [*self._mask(first, count), f"mov r1, {COLUMNS}", *onward, f"cbz {MASK}, 2f", walk, "2:"]
+        return [
+            *block_mask(first, count, self.free, "9f" if self.checks else ""),
+            f"mov r1, {COLUMNS}",
+            *onward,
+            f"cbz {MASK}, 2f",
+            walk,
+            "2:",
+        ]
 
     def _results(self) -> list[str]:
         """The biases follow the last block's columns."""

@@ -13,13 +13,13 @@ import numpy as np
 
 from ndtc.codegen.kernels.kernel import Call, Kernel, Site
 from ndtc.codegen.kernels.routines import SAVED, Saved, added
-from ndtc.codegen.kernels.thumb2.instructions import moved
+from ndtc.codegen.kernels.thumb2.instructions import constant, moved
 from ndtc.codegen.library import Method
 
 MOST_ROWS, MOST_WEIGHTS = 23, 8  # with the input in s0, these fill the FPU's 32 registers
 FIRST_SAVED = 16
 MACS_IN_A_TURN = 64
-LARGEST_SIDE = 16_383  # a column's bytes, and its number, each fit 16 bits
+MOST_LISTED = 65_535  # a column's number takes 16 bits
 SCANNED = ("r4", "r5", "r6", "r7")
 ONE = "#0x3F800000"
 
@@ -31,7 +31,7 @@ def _span(first: int, count: int) -> str:
 def _repeated(label: int, turns: int, turn: list[str], counter: str) -> list[str]:
     if turns < 2:
         return turn * turns
-    return [f"movw {counter}, #{turns}", f"{label}:", *turn, f"subs {counter}, #1", f"bne {label}b"]
+    return [*constant(counter, turns), f"{label}:", *turn, f"subs {counter}, #1", f"bne {label}b"]
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Floats:
             return [moved("ldm", "r1", SCANNED[:count]), *tests] if count else []
 
         turns, rest = divmod(self.inputs, len(SCANNED))
-        lines = [f"mov {start}, sp", "mov r12, sp", "movs r3, #0", f"movw {stride}, #{4 * self.outputs}"]
+        lines = [f"mov {start}, sp", "mov r12, sp", "movs r3, #0", *constant(stride, 4 * self.outputs)]
         lines += [*_repeated(1, turns, run(len(SCANNED)), "lr"), *run(rest)]
         return lines + added("r1", "r1", -4 * (self.inputs + 1))
 
@@ -141,9 +141,9 @@ def _write(site: Site, kernel: Floats, call: Call) -> list[str]:
 
 
 def float_kernels(site: Site) -> Iterator[Kernel]:
-    if max(site.inputs, site.outputs) > LARGEST_SIDE:
-        return
     for events, spikes in ((False, False), (True, False), (True, True)):
+        if events and site.inputs > MOST_LISTED:
+            continue
         kernel = Floats(site.inputs, site.outputs, events, spikes)
         yield Kernel(
             Method.EVENTS if events else Method.DENSE,

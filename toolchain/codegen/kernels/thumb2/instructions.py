@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from ndtc.codegen.kernels.routines import listed
 
+LARGEST_OFFSET = 4095  # of a load or a store
+
 
 def word_load(register: str, base: str, offset: int, size: int, scratch: str) -> list[str]:
     """Load a word of an array of `size` bytes, with zeros where the array has ended."""

@@ -14,6 +14,7 @@ import numpy as np
 
 from ndtc.codegen.kernels.kernel import Call, Kernel, Site
 from ndtc.codegen.kernels.routines import SAVED, Saved, added, as_words
+from ndtc.codegen.kernels.thumb2.instructions import LARGEST_OFFSET
 from ndtc.codegen.kernels.thumb2.pace import CALL_BYTES, Code, Pace, Repeat, code_bytes, flat
 from ndtc.codegen.library import Method
 from ndtc.codegen.text import counted
@@ -22,7 +23,6 @@ from ndtc.graph.operations import conv_output_shape
 CHANNELS, ROWS, COLUMNS = range(3)
 TILES = ((1, 5), (1, 6), (2, 3), (3, 2), (5, 1), (6, 1), (2, 2), (1, 4), (1, 3), (3, 1))  # channels, pixels
 WIDE_TILES = ((1, 3), (3, 1))
-LARGEST_OFFSET = 4095
 COPY_CYCLES = 2.5  # for each value, and 1.5 more for each place that it is put in
 # The frame: the next results, and where those of a row, a map and all whole tiles end; where the weights of a
 # tile start and its loop ends; and the copy.

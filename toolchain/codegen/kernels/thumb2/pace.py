@@ -13,11 +13,12 @@ from ndtc.machine.core import Core, Timing
 
 CALL_CYCLES, CALL_BYTES = 26, 24  # with the arguments, and saving registers
 # What a byte that runs costs the rest of a step, by pushing it out of a small cache.
-CROWDING = 0.12
+CROWDING = 0.06
 
 _LOW = "r[0-7]"
 _NARROW = re.compile(
-    rf"""(ldr|str)\ {_LOW},\ \[(sp(,\ \#\d+)?|{_LOW}(,\ \#(\d\d?|1[01]\d|12[0-4]))?)\]
+    rf"""ldrb\ {_LOW},\ \[{_LOW},\ \#[12]?\d\]
+    | (ldr|str)\ {_LOW},\ \[(sp(,\ \#\d+)?|{_LOW}(,\ \#(\d\d?|1[01]\d|12[0-4]))?)\]
     | (ldm|stm)\ {_LOW}!,\ \{{({_LOW},?\ ?)+\}}
     | (add|mov|cmp)\ \w+,\ \w+
     | (adds|subs|movs|orrs|bics|cmp|lsls|lsrs)\ ({_LOW},\ )+(\#\d\d?|{_LOW})
