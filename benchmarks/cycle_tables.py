@@ -1,83 +1,92 @@
-"""The tables of emulated cycles."""
+"""The tables of emulated cycles for the five workloads."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 
-import numpy as np
-from measuring import measure_ours, measure_peers, network_graph
+from cmsis_nn import CYCLES
+from measuring import PEERS, OurResult, measure_ours, measure_peers, network_graph
 from tables import table, times
-from workloads import CMSIS_NN, exported, workload
+from workloads import exported, workload
 
+from ndtc.machine.board import load_board
 from ndtc.metrics import r2
 
-MAX_LOSS = 0.01
+STEPS, MAX_LOSS = 3000, 0.01
+USUAL = "stm32f405"
+ONE_FOR_EACH_CORE = ("microbit", "rp2040", USUAL, "rp2350")
+TITLES = {
+    "sscdl": "SSCDL, with its preprocessing",
+    "egru-2": "EGRU, 2 units",
+    "egru-64": "EGRU, 64 units",
+    "snn2": "NeuroBench's spiking net",
+    "ann2d": "NeuroBench's perceptron",
+}
 
 
-def ours(names: Sequence[str]) -> str:
-    rows = []
-    for name in names:
-        result = measure_ours(exported(name), workload(name).inputs)
-        mean = result.summary
-        speed_up = times(CMSIS_NN[name] / mean.cycles)
-        cycles = [mean.cycles, result.most, result.worst_case, CMSIS_NN[name], speed_up]
-        rows.append([f"`{name}`", *cycles, mean.flash, mean.ram, f"{mean.agreement:.5f}"])
+@cache
+def _measured(name: str, target: str) -> OurResult:
+    return measure_ours(exported(name), workload(name).inputs[:STEPS], target)
+
+
+def _by_chip(labels: dict[str, str], targets: Iterable[str], cell: Callable[[OurResult, int], str]) -> str:
+    boards = list(map(load_board, targets))
     head = [
-        "Workload",
-        "Mean",
-        "Most seen",
-        "Worst case",
-        "CMSIS-NN",
-        "Speed-up",
-        "Flash",
-        "RAM",
-        "R² to float",
+        f"`{board.name}`: {board.core.name.removeprefix('cortex-').upper().replace('PLUS', '+')}, "
+        f"{board.clock_hz / 1e6:g} MHz"
+        for board in boards
     ]
-    return table(head, rows)
+    rows = [
+        [label, *(cell(_measured(name, board.name), CYCLES[board.name][name]) for board in boards)]
+        for name, label in labels.items()
+    ]
+    return table(["Decoder", *head], rows)
+
+
+def _mean(ours: OurResult, peer: int) -> str:
+    return f"{ours.summary.cycles:,.0f} ({times(peer / ours.summary.cycles)})"
+
+
+def speed(names: Sequence[str]) -> str:
+    return _by_chip({name: TITLES[name] for name in names}, ONE_FOR_EACH_CORE, _mean)
+
+
+def chips(names: Sequence[str]) -> str:
+    return _by_chip({name: f"`{name}`" for name in names}, CYCLES, _mean)
+
+
+def worst(names: Sequence[str]) -> str:
+    labels = {name: f"`{name}`" for name in names}
+    return _by_chip(labels, CYCLES, lambda ours, peer: f"{ours.worst_case:,} / {peer:,}")
 
 
 def peers(names: Sequence[str]) -> str:
     rows = []
     for name in names:
-        load = workload(name)
-        our_cycles = measure_ours(exported(name), load.inputs).summary.cycles
-        graph = network_graph(load.network, load.network_inputs)
-        for peer, result in measure_peers(graph, load.network_inputs).items():
-            figures = [result.cycles, times(result.cycles / our_cycles), result.flash, result.ram]
-            rows.append([f"`{name}`", peer, f"`{result.built_by}`", *figures, f"{result.agreement:.5f}"])
-    head = ["Workload", "Peer", "Best build", "Mean", "Our speed-up", "Flash", "RAM", "R² to float"]
-    return table(head, rows, text_columns=3)
+        load, ours = workload(name), _measured(name, "cortex-m4").summary.cycles
+        others = measure_peers(network_graph(load.network, load.network_inputs), load.network_inputs).values()
+        rows.append(
+            [f"`{name}`", ours, *(f"{each.cycles:,.0f} ({times(each.cycles / ours)})" for each in others)]
+        )
+    return table(["Decoder", "ndtc", *PEERS], rows)
 
 
 def size(names: Sequence[str]) -> str:
     rows = []
     for name in names:
-        decoder = exported(name, optimize="size")
-        result = measure_ours(decoder, workload(name).inputs).summary
-        bits = {8 * node["weight"].itemsize for node in decoder.quantized.nodes if node.op == "linear"}
-        figures = [result.cycles, times(CMSIS_NN[name] / result.cycles), result.flash, result.ram]
-        rows.append([f"`{name}`", ", ".join(map(str, sorted(bits))), *figures, f"{result.agreement:.5f}"])
-    return table(
-        ["Workload", "Weight bits", "Mean", "Against CMSIS-NN", "Flash", "RAM", "R² to float"], rows, 2
-    )
+        small = measure_ours(
+            exported(name, optimize="size"), workload(name).inputs[:STEPS], USUAL, bounded=False
+        )
+        usual = _measured(name, USUAL).summary
+        figures = [small.summary.cycles, small.summary.flash, small.summary.ram]
+        rows.append([f"`{name}`", f"{usual.agreement:.5f}", usual.flash, usual.ram, *figures])
+    return table(["Decoder", "R² to float", "Flash", "RAM", "Small: cycles", "Flash", "RAM"], rows)
 
 
 def max_loss(names: Sequence[str]) -> str:
     recording, rows = workload("sscdl").recording, []
     for label, options in [("default", {}), (f"`--max-loss {MAX_LOSS}`", {"max_loss": MAX_LOSS})]:
-        result = measure_ours(exported("sscdl", **options), recording.counts)
-        score = r2(recording.behaviour[recording.mask], result.outputs[recording.mask])
-        mean = result.summary
-        rows.append([label, mean.cycles, times(CMSIS_NN["sscdl"] / mean.cycles), mean.flash, f"{score:.4f}"])
-    return table(["`sscdl`", "Mean", "Against CMSIS-NN", "Flash", "Task R², 15 days later"], rows)
-
-
-def all_active(names: Sequence[str]) -> str:
-    rows = []
-    for name in names:
-        counts = np.random.default_rng(0).integers(1, 5, (500, workload(name).inputs.shape[1]), np.uint8)
-        result = measure_ours(exported(name), counts)
-        cycles = [result.summary.cycles, result.worst_case]
-        rows.append(
-            [f"`{name}`", *cycles, CMSIS_NN[name], *(times(CMSIS_NN[name] / each) for each in cycles)]
-        )
-    head = ["Every input fires", "Worst case", "CMSIS-NN", "Speed-up", "In the worst case"]
-    return table(["Workload", *head], rows)
+        decoder = exported("sscdl", **options)
+        score = r2(recording.behaviour[recording.mask], decoder.run(recording, target="host")[recording.mask])
+        result = measure_ours(decoder, recording.counts[:STEPS], USUAL, bounded=False)
+        rows.append([label, _mean(result, CYCLES[USUAL]["sscdl"]), result.summary.flash, f"{score:.4f}"])
+    return table(["`sscdl`", "Cycles", "Flash", "Task R², 15 days later"], rows)

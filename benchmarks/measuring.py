@@ -1,5 +1,6 @@
 """Ours and the peers, on the same emulator and the same inputs."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from peers import cmsis_dsp, emx
 from peers.building import link_peer, settings
 from torch import nn
 
+import ndtc
 from ndtc.backends.mcu.emulated import EmulatedRunner
 from ndtc.container import Compiled
 from ndtc.emulator import Machine, read_elf
@@ -46,6 +48,17 @@ class OurResult:
     outputs: np.ndarray
     most: int
     worst_case: int | None
+
+
+def kept(name: str, export: Callable[[], ndtc.Decoder]) -> ndtc.Decoder:
+    """An export, from the folder `NDTC_BENCH_EXPORTS` if that is set. Empty it when exporting changes."""
+    if not (folder := os.environ.get("NDTC_BENCH_EXPORTS")):
+        return export()
+    path = Path(folder, f"{name}.ndtc")
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        export().save(path)
+    return ndtc.load(path)
 
 
 def core_board(core: str) -> Board:

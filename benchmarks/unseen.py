@@ -5,14 +5,13 @@ Look for slow shapes with one seed, and quote another.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import median
 
 import click
 import decoders
 import numpy as np
 import torch
-from measuring import PEERS, core_board, measure_ours, measure_peers, peer_graph
+from measuring import PEERS, core_board, kept, measure_ours, measure_peers, peer_graph
 from tables import row, table, times
 from torch import Tensor, nn
 
@@ -124,16 +123,8 @@ def drawn(seed: int, index: int) -> Drawn:
     return Drawn(kind, f"{kind} {shape}, {source}", inputs, built)
 
 
-def exported(each: Drawn, kept: Path | None) -> ndtc.Decoder:
-    """With default settings. A folder `kept` saves exporting again, and may go stale."""
-    path = kept and kept / f"{each.name}.ndtc"
-    if path and path.exists():
-        return ndtc.load(path)
-    decoder = ndtc.export(each.model(), each.inputs[:CALIBRATION_STEPS])
-    if path:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        decoder.save(path)
-    return decoder
+def exported(each: Drawn) -> ndtc.Decoder:
+    return kept(each.name, lambda: ndtc.export(each.model(), each.inputs[:CALIBRATION_STEPS]))
 
 
 def cycles(each: Drawn, decoder: ndtc.Decoder, core: str) -> tuple[float, list[float]]:
@@ -143,11 +134,11 @@ def cycles(each: Drawn, decoder: ndtc.Decoder, core: str) -> tuple[float, list[f
     return ours, [peer.cycles for peer in measure_peers(peer_graph(decoder.source), inputs, board).values()]
 
 
-def summary(kept: Path | None = None) -> str:
+def summary() -> str:
     """For each kind and core: the least speed-up over the better peer, and the median."""
     found: dict[str, dict[str, list[float]]] = {kind: {core: [] for core in cores()} for kind in KINDS}
     for each in (drawn(QUOTED_SEED, index) for index in range(COUNT)):
-        decoder = exported(each, kept)
+        decoder = exported(each)
         for core, ratios in found[each.kind].items():
             ours, others = cycles(each, decoder, core)
             ratios.append(min(others) / ours)
@@ -164,12 +155,11 @@ def summary(kept: Path | None = None) -> str:
 @click.argument("indices", nargs=-1, type=click.IntRange(min=0))
 @click.option("--core", "chosen", multiple=True, type=click.Choice(cores()), help="May be repeated.")
 @click.option("--seed", default=QUOTED_SEED, show_default=True)
-@click.option("--keep", type=click.Path(file_okay=False, path_type=Path), help="Keep and reuse exports here.")
-def main(indices: Sequence[int], chosen: Sequence[str], seed: int, keep: Path | None) -> None:
+def main(indices: Sequence[int], chosen: Sequence[str], seed: int) -> None:
     torch.set_num_threads(1)
     click.echo(table(["Index", "Decoder", "Core", "ndtc", *PEERS, "Against the better"], [], text_columns=3))
     for index in indices or range(COUNT):
-        decoder = exported(each := drawn(seed, index), keep)
+        decoder = exported(each := drawn(seed, index))
         for core in chosen or cores():
             ours, others = cycles(each, decoder, core)
             click.echo(row([index, each.name, core, ours, *others, times(min(others) / ours)]))

@@ -11,6 +11,7 @@ from typing import Any
 import decoders
 import numpy as np
 import torch
+from measuring import kept
 from torch import Tensor, nn
 
 import ndtc
@@ -22,10 +23,6 @@ from ndtc.support.cache import cached
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT / "tests"))
 
-# Cycles a step of CMSIS-NN 7.0's int8 kernels, with hand-written glue and no preprocessing, by the same
-# timing rules. It is in no package registry, so these are quoted and not run.
-CMSIS_NN = {"sscdl": 100_300, "egru-2": 3_550, "egru-64": 104_100, "snn2": 15_900, "ann2d": 16_600}
-NAMES = tuple(CMSIS_NN)
 WINDOW_BINS = 50
 
 
@@ -127,4 +124,5 @@ def workload(name: str) -> Workload:
 
 @cache
 def exported(name: str, **options: Any) -> ndtc.Decoder:
-    return ndtc.export(workload(name).model, workload(name).calibration, **options)
+    label = " ".join([name, *(f"{option} {value}" for option, value in options.items())])
+    return kept(label, lambda: ndtc.export(workload(name).model, workload(name).calibration, **options))

@@ -112,3 +112,12 @@ def test_a_faint_unit_goes_unless_a_threshold_magnifies_it(threshold, units):
     h = b.linear(x, np.diag([1, 1, 1e-9]))
     _, folded = folded_ops(b.graph(x, linear(b, b.apply("gt", h, 0) if threshold else b.relu(h), 1)))
     assert folded.output.inputs[0].size == units
+
+
+def test_a_grouped_convolution_over_the_last_bins_keeps_sums_instead_of_a_window():
+    b = Builder()
+    x = b.input(96)
+    by_channel = b.gather(window(b, x, 5), np.arange(480).reshape(5, 96).T)
+    maps = b.conv(by_channel, RNG.normal(size=(9, 32, 1, 5)), np.ones(9), shape=(96, 1, 5), groups=3)
+    ops, folded = folded_ops(b.graph(x, maps))
+    assert (ops["conv"], ops["delay"], [memory.size for memory in folded.memories]) == (1, 0, [4 * 9])

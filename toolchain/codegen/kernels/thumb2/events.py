@@ -11,7 +11,7 @@ from ndtc.codegen.kernels.kernel import Call, Kernel, Listing, Site
 from ndtc.codegen.kernels.routines import as_words
 from ndtc.codegen.kernels.thumb2.all_columns import AllColumns
 from ndtc.codegen.kernels.thumb2.event_pass import Pass, Start
-from ndtc.codegen.kernels.thumb2.masks import BLOCK
+from ndtc.codegen.kernels.thumb2.masks import walk_bound
 from ndtc.codegen.kernels.thumb2.pace import CALL_BYTES, Pace, code_bytes, turn_lengths
 from ndtc.codegen.kernels.thumb2.scans import MOST_INPUTS, Scan
 from ndtc.codegen.library import Method
@@ -99,7 +99,7 @@ class _Events:
         scanned = f"{self.scan.routine(call.routines)}({call.x}, events)"
         lines = [
             call.function.local("int32_t", "events", self.scan.room),
-            f"NDTC_AT_MOST_TESTS({BLOCK - 1});",
+            walk_bound(self.site.inputs),
         ]
         if self.scan.splits:
             return [

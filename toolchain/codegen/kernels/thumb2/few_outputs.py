@@ -15,7 +15,7 @@ from ndtc.codegen.kernels.kernel import Call, Kernel, Site
 from ndtc.codegen.kernels.routines import SAVED, Saved, added, as_words
 from ndtc.codegen.kernels.thumb2.dense import dense_kernels
 from ndtc.codegen.kernels.thumb2.instructions import moved
-from ndtc.codegen.kernels.thumb2.masks import BLOCK, MASK, block_mask
+from ndtc.codegen.kernels.thumb2.masks import BLOCK, MASK, block_mask, walk_bound
 from ndtc.codegen.kernels.thumb2.pace import CALL_BYTES, Code, Pace, Repeat, code_bytes, flat
 from ndtc.codegen.library import Method
 from ndtc.codegen.text import indented
@@ -140,7 +140,7 @@ def few_output_kernels(site: Site) -> Iterator[Kernel]:
         )
         attempt = f"{routine}({call.x}, {call.table('columns', table)}, {call.results})"
         lines = [f"if ({attempt}) {{", *indented(fallback.write(call)), "}"] if checks else [f"{attempt};"]
-        return [f"NDTC_AT_MOST_TESTS({BLOCK - 1});", *lines]
+        return [walk_bound(site.inputs), *lines]
 
     cycles = pace.cycles(code) + failing * fallback.cycles
     flash = table.nbytes + CALL_BYTES + code_bytes(code) + checks * fallback.flash

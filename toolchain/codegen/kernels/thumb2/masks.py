@@ -35,3 +35,8 @@ def block_mask(first: int, count: int, spare: Saved, above_one: str = "", ones: 
                 seen = "r1"
         lines += [f"orr {MASK}, {MASK}, {word}, lsl #{index}" for index, word in loaded]
     return [*lines, f"ands r1, {seen}, #0xFEFEFEFE", f"bne {above_one}"] if above_one else lines
+
+
+def walk_bound(inputs: int) -> str:
+    """The marker for loops that take a mask's bits one by one."""
+    return f"NDTC_AT_MOST_TESTS({min(inputs, BLOCK) - 1});"
