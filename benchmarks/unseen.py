@@ -142,6 +142,8 @@ def summary() -> str:
         for core, ratios in found[each.kind].items():
             ours, others = cycles(each, decoder, core)
             ratios.append(min(others) / ours)
+            if ratios[-1] < GOAL:
+                click.echo(f"{each.name} on {core} is only {times(ratios[-1])}", err=True)
     rows = [
         [kind, *(f"{times(min(ratios))}, {times(median(ratios))}" for ratios in by_core.values())]
         for kind, by_core in found.items()
