@@ -8,10 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from click.testing import CliRunner
 from voltage_decoders import KINDS, voltage, voltage_case
 
 import ndtc
 from ndtc.backends.mcu.fed import with_buffer
+from ndtc.build.image import STATE_SYMBOL
+from ndtc.cli import cli
 from ndtc.codegen import generate
 from ndtc.detector import Detector
 from ndtc.machine.board import load_board
@@ -116,6 +119,32 @@ def test_no_call_passes_its_bound_even_with_an_event_on_every_channel(kind, targ
     trace = runner.feed(samples)
     assert runner.machine.watched.max() <= runner.schedule.longest_call
     assert trace.cycles.max() <= runner.schedule.bin_cycles
+
+
+def test_an_update_replaces_the_thresholds_and_no_code(tmp_path):
+    case = voltage_case("counts")
+    first = ndtc.export(case.model, case.day, from_voltage=True, updatable=True)
+    first.save(tmp_path / "first.ndtc")
+    louder = case.inputs * np.int16(6)
+    np.savez(tmp_path / "raw.npz", samples=louder, rate_hz=30_000)
+
+    def tomorrow(*options):
+        command = ["features", tmp_path / "raw.npz", "--bin", 0.004, "-o", tmp_path / "day.npz", *options]
+        assert CliRunner().invoke(cli, list(map(str, command))).exit_code == 0
+        return ndtc.export(case.model, tmp_path / "day.npz", from_voltage=True, like=tmp_path / "first.ndtc")
+
+    with pytest.raises(ndtc.NdtcError, match="only the thresholds can change"):
+        tomorrow("--order", 2)
+    second, runner = tomorrow(), with_buffer(first, load_board("nrf52840"), None)
+    block, machine = generate(second.quantized, "cortex-m4", detector=second.detector).block, runner.machine
+    before = runner.feed(louder).outputs
+    machine.write(place := machine.allocate(len(block)), block)
+    machine.call("decoder_use_weights", machine.address(STATE_SYMBOL), place, len(block), 0)
+    assert machine.result == 0
+    runner.reset()
+    after = runner.feed(louder)
+    assert after.outputs.tobytes() == second.run(louder, "host").tobytes() != before.tobytes()
+    assert after.cycles.max() <= runner.worst_case()
 
 
 def wide(channels, hidden, bin_s):

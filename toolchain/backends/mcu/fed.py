@@ -116,7 +116,7 @@ def with_buffer(
 ) -> FedRunner:
     """With its schedule, where there is a bound, and with the detector and the buffer counted in its RAM.
 
-    Those can push weights out to flash, which lengthens the step and so the buffer.
+    Those come before room for updates. They can push weights out to flash, which needs more buffer.
     """
     reserved = 0
     while True:
@@ -126,7 +126,10 @@ def with_buffer(
         image, own = runner.image, state_bytes(runner.detector)
         needed = own + (runner.schedule.buffer_bytes if runner.schedule else 0)
         copies = sum(sizes.get("ram", 0) for sizes in image.placed.values())
-        if not copies or needed <= max(reserved, board.ram.size - image.variables - copies - PLACEMENT_SLACK):
+        can_yield = copies or image.spare_blocks
+        if not can_yield or needed <= max(
+            reserved, board.ram.size - image.variables - copies - PLACEMENT_SLACK
+        ):
             break
         reserved = needed
     runner.image = replace(image, variables=image.variables + needed, state=image.state + own)
