@@ -97,7 +97,7 @@ def cycle_rows(figures: Figures) -> Rows:
         ["Per step", "Mean", "Max", "Worst case"],
         ["Cycles, emulated", *(number(cycles[key]) for key in keys)],
     ]
-    if "port" in figures["details"]:
+    if "port" in figures["details"] and "voltage" not in figures:
         measured = cycles["measured"] or {"mean": None, "max": None}
         label = "Cycles, measured" if cycles["measured"] else "Cycles, measured (the board has no counter)"
         rows.append([label, *(number(measured.get(key)) for key in keys)])
