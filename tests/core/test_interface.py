@@ -237,11 +237,12 @@ def test_a_bin_width_in_milliseconds_is_refused(counts, option):
         ndtc.export(nn.Linear(12, 2), counts, **{option: 50})
 
 
-def test_a_class_without_weights_is_warned_of(tmp_path, counts):
+def test_a_class_without_weights_needs_untrained(tmp_path, counts):
     source = "from torch import nn\nclass Net(nn.Linear):\n    def __init__(self): super().__init__(12, 2)"
     (tmp_path / "net.py").write_text(source)
-    with pytest.warns(UserWarning, match="no --weights"):
+    with pytest.raises(ndtc.NdtcError, match="--untrained"):
         ndtc.export(f"{tmp_path}/net.py:Net", counts)
+    assert ndtc.export(f"{tmp_path}/net.py:Net", counts, untrained=True).source.output.size == 2
 
 
 def test_absurd_files_are_refused_before_pytorch_is_imported(files):

@@ -35,6 +35,7 @@ from ndtc.recordings.side import SideInputs
 from ndtc.recordings.sources import check_recording
 from ndtc.support.errors import NdtcError
 from ndtc.support.files import PathLike
+from ndtc.support.json_object import JsonObject
 
 TOLERANCE = 0.999
 SHARE_OF_LOSS = 0.9
@@ -156,9 +157,9 @@ def export(
     an ONNX file or a NIR file. `calib` is a recording or its path. The rest are `ndtc export`'s options.
     """
     original = None if like is None else Original.of(like)
-    usual = original.settings if original else {"tolerance": TOLERANCE, "optimize": "speed"}
-    tolerance = usual["tolerance"] if tolerance is None else tolerance
-    optimize = usual["optimize"] if optimize is None else optimize
+    usual: JsonObject = original.settings if original else {"tolerance": TOLERANCE, "optimize": "speed"}
+    tolerance = float(usual["tolerance"]) if tolerance is None else tolerance
+    optimize = str(usual["optimize"]) if optimize is None else optimize
     _check_settings(tolerance, optimize, max_loss, dt)
     if every is not None and not 1 <= every <= MAX_PERIOD:
         raise NdtcError(f"--every is {every}; expected from 1 to {MAX_PERIOD:,} bins")
@@ -236,8 +237,11 @@ def export(
             "every layer stays float32",
             stacklevel=2,
         )
-    settings = {"tolerance": tolerance, "optimize": optimize, "max_loss": max_loss, "preprocess": preprocess}
-    settings |= {
+    settings = {
+        "tolerance": tolerance,
+        "optimize": optimize,
+        "max_loss": max_loss,
+        "preprocess": preprocess,
         "dt": dt,
         "reset": reset,
         "every": every,

@@ -33,8 +33,10 @@ class Original:
 
     @staticmethod
     def of(like: Compiled | PathLike) -> Original:
-        given = isinstance(like, Compiled)
-        original = Original("the old decoder", like) if given else Original(str(like), read_compiled(like))
+        if isinstance(like, Compiled):
+            original = Original("the old decoder", like)
+        else:
+            original = Original(str(like), read_compiled(like))
         if not original.compiled.updatable:
             raise NdtcError(f"{original.name} has its weights in its code; export it with --updatable first")
         original.layout  # noqa: B018 - a damaged one is refused before the model is read

@@ -37,8 +37,8 @@ from ndtc.support.firmware_files import firmware_sources, render_firmware
 
 INCLUDED = ("ndtc_kernels.h", "ndtc_activations.h", "ndtc_checks.h", "ndtc_sections.h")
 HEADERS = (*INCLUDED, "ndtc_events.h", "ndtc_assembly.h", "ndtc_floats.h", "ndtc_math.h", "ndtc_bounds.h")
-ENTRIES = ("state", "reset", "step", "step_events", "input_t", "weights_intact", "floats_exact")
-ENTRIES += ("saved_state", "save_state", "restore_state", *updates.ENTRIES, *updates.NAMES)
+ENTRIES = ["state", "reset", "step", "step_events", "step_row", "input_t", "weights_intact", "floats_exact"]
+ENTRIES += ["saved_state", "save_state", "restore_state", *updates.ENTRIES, *updates.NAMES]
 # What the step and the kernels' macros call their own variables.
 RESERVED = (
     "state",

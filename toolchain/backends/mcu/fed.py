@@ -31,7 +31,7 @@ class FedRunner(EmulatedRunner):
         super().__init__(compiled, board, cc, name, must_fit=False, reserved=reserved)
         assert compiled.detector is not None
         self.detector: Detector = compiled.detector
-        self._feed, self._block = f"{name}_feed", block_frames(self.detector)
+        self._feed, self._block_frames = f"{name}_feed", block_frames(self.detector)
         self._frames = self._spent = 0
 
     def bounded(self) -> Schedule:
@@ -45,7 +45,7 @@ class FedRunner(EmulatedRunner):
     def _places(self) -> tuple[int, int, int, int]:
         """The state, the frames, the outputs, and how many frames they have room for."""
         machine, detector = self.machine, self.detector
-        room = max(CHUNK_SAMPLES // detector.channels // self._block, 1) * self._block
+        room = max(CHUNK_SAMPLES // detector.channels // self._block_frames, 1) * self._block_frames
         state = machine.allocate(self.image.state + state_bytes(detector) + 8)
         machine.call(f"{self.library.name}_voltage_reset", state)
         outputs = machine.allocate((detector.whole_bins(room) + 2) * self.library.outputs * 4)
@@ -64,12 +64,12 @@ class FedRunner(EmulatedRunner):
     def _feed_some(self, samples: np.ndarray) -> Trace:
         state, frames, outputs, _ = self._places
         detector, width, first = self.detector, self.library.outputs, self._frames
-        starts = np.arange(0, len(samples), self._block)
+        starts = np.arange(0, len(samples), self._block_frames)
         self._frames += len(samples)
         bins = range(detector.whole_bins(first) + 1, detector.whole_bins(self._frames) + 1)
-        completing = [(detector.first_frame(each) - 1 - first) // self._block for each in bins]
+        completing = [(detector.first_frame(each) - 1 - first) // self._block_frames for each in bins]
         rows = np.searchsorted(completing, np.arange(len(starts)))
-        counts = np.minimum(self._block, len(samples) - starts)
+        counts = np.minimum(self._block_frames, len(samples) - starts)
         columns = (
             np.full_like(starts, state),
             frames + starts * samples[0].nbytes,
@@ -88,7 +88,7 @@ class FedRunner(EmulatedRunner):
 
     def run_voltage(self, voltage: Voltage) -> Trace:
         """From the first frame to the block that completes the last bin."""
-        detector, block, traces = self.detector, self._block, []
+        detector, block, traces = self.detector, self._block_frames, []
         end = -(-detector.first_frame(detector.whole_bins(voltage.frames)) // block) * block
         held = np.empty((0, detector.channels), np.int16)
         self.reset()

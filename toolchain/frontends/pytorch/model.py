@@ -120,7 +120,7 @@ class TorchModel:
         )
 
     def wirings(self, layout: Layout, rows: Array, reach: Reach) -> list[Wiring]:
-        is_thorough = len(rows) in (1, self.options.window) or len(rows) >= LENGTHS[0][0]
+        is_thorough = len(rows) in (1, self.options.window, LENGTHS[0][0], LENGTHS[1][0])
         wirings = self.search.wirings(self.tensor(layout.arranged(rows)), reach, is_thorough)
         is_checked = len(rows) == 1 and reach is not Reach.EVERY
         return [] if is_checked and self._runs_by_broadcasting(layout, wirings[0], rows) else wirings

@@ -179,7 +179,7 @@ class Maps:
 
 def _write(site: Site, maps: Maps, call: Call) -> list[str]:
     node, (top, left, *_) = site.node, site.node["padding"]
-    groups, (channels, height, width) = node["groups"], (maps.padded[CHANNELS], *node["shape"][1:])
+    groups, channels, (_, height, width) = node["groups"], maps.padded[CHANNELS], node["shape"]
     parameters = ["const uint32_t *weights", "const int16_t *pairs", "int32_t *results"]
     summary = (
         f"{channels} maps to {maps.out[CHANNELS]}, {maps.tile[0]} of them at {maps.tile[1]} pixels at a time"
@@ -207,16 +207,16 @@ def _write(site: Site, maps: Maps, call: Call) -> list[str]:
 def map_kernels(site: Site) -> Iterator[Kernel]:
     node, pace, (top, left, bottom, right) = site.node, Pace.of(site), site.node["padding"]
     groups, kernel, (_, height, width) = node["groups"], node["weight"].shape[1:], node["shape"]
-    channels_out, *pixels = conv_output_shape(node.attrs)
+    (channels_out, *pixels), (down, across) = conv_output_shape(node.attrs), node["dilation"]
     padded, out = (
         (kernel[CHANNELS], top + height + bottom, left + width + right),
-        (channels_out // groups, *pixels),
+        (channels_out // groups, pixels[0], pixels[1]),
     )
     tiles = {
         (min(rows, out[CHANNELS]), min(count, out[COLUMNS]))
         for rows, count in (WIDE_TILES if site.shift else TILES)
     }
-    shape = partial(Maps, padded, kernel, (1, *node["dilation"]), tuple(node["stride"]), out, site.shift)
+    shape = partial(Maps, padded, kernel, (1, down, across), tuple(node["stride"]), out, site.shift)
     for paired in (axis for axis in (CHANNELS, ROWS, COLUMNS) if axis == CHANNELS or kernel[axis] > 1):
         forms = (shape(paired, tile, looped) for tile, looped in product(sorted(tiles), (False, True)))
         if not (possible := [form for form in forms if form.in_reach]):

@@ -5,7 +5,7 @@ and sums that fit 24 bits, a word holds two outputs' weights as a + b * 2**24, s
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import batched
@@ -39,7 +39,7 @@ class PairedEvents:
     def words(self) -> int:
         return math.ceil(self.outputs / 2)
 
-    def _walk(self, words: Saved, first: int, pairs: list[Saved]) -> Code:
+    def _walk(self, words: Saved, first: int, pairs: Sequence[Saved]) -> Code:
         loaded = list(zip(words, pairs, strict=True))
         loads = [f"ldr {word}, [{words[-1]}, #{4 * index}]" for index, word in enumerate(words, first)]
         if self.narrow:
@@ -98,7 +98,7 @@ class PairedEvents:
         ]
         if reaches:
             moving = ["ldr r2, [r0, #4]", "ldr r3, [r0, #8]!", f"adds r2, #{4 * REACH}", "str r2, [r0, #-4]"]
-            onward = [
+            onward: Code = [
                 f"ldr r0, [sp, #{LIST}]",
                 Repeat(self.events + 1, ["3:", *moving, "cmp r3, #0", "bne 3b"]),
             ]
