@@ -46,6 +46,18 @@ class OddSizes(nn.Module):
         return self.head(torch.relu(self.hidden(torch.relu(drive - 0.3))))
 
 
+class Maps(nn.Module):
+    """Convolutions over a grid of odd size, and attention among their maps."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Conv2d(1, 6, 3, padding=1), nn.Conv2d(6, 4, (2, 3), stride=2, groups=2)
+
+    def forward(self, x):
+        maps = self.second(self.first(x.reshape(1, 1, 7, 9)).relu()).reshape(4, -1)
+        return ((maps @ maps.T).softmax(dim=1) @ maps).reshape(1, -1)
+
+
 def _case(model, calibration, **options):
     decoder = ndtc.export(model, calibration, **options)
     inputs = decoder.checked_inputs(calibration)[:STEPS]
@@ -79,6 +91,8 @@ def case(name, data=None):
             return _case(Leaky(), features, tolerance=1 - 1e-11)
         case "voltage":
             return voltage_case("uneven")
+        case "maps":
+            return _case(Maps(), random.poisson(1.0, (STEPS, 63)))
         case "odd sizes":
             return _case(OddSizes(), random.poisson(0.15, (STEPS, 133)))
 

@@ -19,7 +19,7 @@ from ndtc.build.compiler import zig
 HERE = Path(__file__).with_name("boards")
 MEMORY_ROUTINES = Path(__file__).parents[1] / "firmware" / "mcu" / "memory.c"
 SOFT_FLOAT = [MEMORY_ROUTINES.with_name(name) for name in ("soft_float.c", "soft_float_fast.S")]
-KINDS = ("demo", "sscdl", "floats", "odd sizes", "voltage")
+KINDS = ("demo", "sscdl", "floats", "odd sizes", "maps", "voltage")
 STRICT = ("-Wall", "-Wextra", "-pedantic", "-Werror")
 
 

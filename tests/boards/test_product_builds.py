@@ -20,6 +20,7 @@ ALWAYS = (
     "odd sizes m7 {} -O2 -ffixed-r9",
     "odd sizes m4 {} -O2 -mno-unaligned-access",
     "odd sizes for microbit m0plus {} -Os -flto -ffixed-r9",
+    "maps m33 {} -Os -ffixed-r9 -mno-unaligned-access",
     "voltage m4 {} -O0 -ffixed-r9",
     "floats m55 {} -O2",
     "floats m4 {} -flto",
