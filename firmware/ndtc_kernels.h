@@ -18,44 +18,60 @@ typedef uint32_t __attribute__((may_alias)) ndtc_word;
 #define NDTC_TAKES_WORDS(address) (((uintptr_t)(address) % 4u) == 0u)
 #endif
 
-/* Copy bytes between arrays that do not overlap. */
+NDTC_INLINE void ndtc_copy_rest(uint8_t *to, const uint8_t *from, int32_t first, int32_t bytes)
+{
+#if NDTC_ARM_THUMB1
+    NDTC_UNROLL(4)
+#endif
+    for (int32_t done = first; done < bytes; done++) {
+        to[done] = from[done];
+    }
+}
+
+/* Copy bytes between arrays that do not overlap. Each path has its own loops, of constant counts. */
 NDTC_INLINE void ndtc_copy(void *destination, const void *source, int32_t bytes)
 {
     uint8_t *const to = (uint8_t *)destination;
     const uint8_t *const from = (const uint8_t *)source;
-    int32_t done = 0;
 #if NDTC_ARM_THUMB
     if (NDTC_TAKES_WORDS(to) && NDTC_TAKES_WORDS(from)) {
+        int32_t done = 0;
         NDTC_UNROLL(8)
         for (; (done + 4) <= bytes; done += 4) {
             *(ndtc_word *)(void *)&to[done] = *(const ndtc_word *)(const void *)&from[done];
         }
+        ndtc_copy_rest(to, from, done, bytes);
+    } else
+#endif
+    {
+        ndtc_copy_rest(to, from, 0, bytes);
     }
-#endif
-#if NDTC_ARM_THUMB1
-    NDTC_UNROLL(4)
-#endif
-    for (; done < bytes; done++) {
-        to[done] = from[done];
+}
+
+NDTC_INLINE void ndtc_clear_rest(uint8_t *to, int32_t first, int32_t bytes)
+{
+    for (int32_t done = first; done < bytes; done++) {
+        to[done] = 0u;
     }
 }
 
 NDTC_INLINE void ndtc_clear(void *array, int32_t bytes)
 {
     uint8_t *const to = (uint8_t *)array;
-    int32_t done = 0;
 #if NDTC_ARM_THUMB
     uint32_t zero = 0u;
     NDTC_HOLD(zero); /* or the compiler calls memset */
     if (NDTC_TAKES_WORDS(to)) {
+        int32_t done = 0;
         NDTC_UNROLL(16)
         for (; (done + 4) <= bytes; done += 4) {
             *(ndtc_word *)(void *)&to[done] = zero;
         }
-    }
+        ndtc_clear_rest(to, done, bytes);
+    } else
 #endif
-    for (; done < bytes; done++) {
-        to[done] = 0u;
+    {
+        ndtc_clear_rest(to, 0, bytes);
     }
 }
 
