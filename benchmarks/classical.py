@@ -1,7 +1,7 @@
 """The linear decoders that labs run, against the better peer on each core."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from tables import table, times
 from workloads import data_file
 
 import ndtc
+from ndtc.graph.rates import rates
 from ndtc.machine.core import cores
 from ndtc.models.training import KalmanRecipe, WienerRecipe, fit
 
@@ -44,11 +45,17 @@ def _exported() -> Iterator[tuple[str, ndtc.Decoder, np.ndarray]]:
 
 
 def summary() -> str:
+    return against_peers(_exported())
+
+
+def against_peers(decoders: Iterable[tuple[str, ndtc.Decoder, np.ndarray]]) -> str:
+    """The peers run every layer in every step, so a strided decoder is compared in its busy bins alone."""
     rows = []
-    for name, decoder, inputs in _exported():
+    for name, decoder, inputs in decoders:
         rows.append([name])
         for board in map(core_board, cores()):
-            ours = measure_ours(decoder, inputs[:MEASURED_STEPS], board, bounded=False).summary.cycles
+            result = measure_ours(decoder, inputs[:MEASURED_STEPS], board, bounded=False)
+            ours = result.most if rates(decoder.quantized).period > 1 else result.summary.cycles
             best = min(
                 peer.cycles for peer in measure_peers(peer_graph(decoder.source), inputs, board).values()
             )

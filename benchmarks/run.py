@@ -11,6 +11,7 @@ import cycle_tables
 import density
 import host_speed
 import interfaces
+import sequence_models
 import torch
 import unseen
 from cmsis_nn import WORKLOADS
@@ -29,6 +30,7 @@ TABLES: dict[str, Callable[[Sequence[str]], str]] = {
     "peers": cycle_tables.peers,
     "unseen": lambda _: unseen.summary(),
     "linear": lambda _: classical.summary(),
+    "sequences": lambda _: sequence_models.summary(),
     "host": host_speed.host,
     "commands": interfaces.commands,
     "calls": interfaces.calls,

@@ -28,6 +28,8 @@ EXPRESSIONS = {
     "ge": "({} >= {} ? 1.0f : 0.0f)",
     "select": "({} != 0.0f ? {} : {})",
     "neg": "(-{})",
+    "abs": "fabsf({})",
+    "eq": "({} == {} ? 1.0f : 0.0f)",
     "exp": "expf({})",
     "sqrt": "sqrtf({})",
     "sigmoid": "(1.0f / (1.0f + expf(-{})))",
@@ -98,6 +100,7 @@ class _Glue:
         self.globals: list[str] = []
         self.locals: list[str] = []
         self.steps: list[_Loop | str] = []
+        self.advances: list[str] = []  # of rings
         self.values: dict[Node, _Value] = {}
         # A product of two activations is a loop of dot products, which reads its operands where they lie.
         sums = (node for node in graph.nodes if node.op == "reduce" and node["kind"] == "sum")
@@ -113,6 +116,7 @@ class _Glue:
         self._assign(_Value("output"), graph.output.size, "{}", self.values[graph.output])
         for memory in graph.memories:
             self._assign(self.values[memory], memory.size, "{}", self.values[graph.updates[memory]])
+        self.steps += self.advances
 
     def text(self) -> str:
         body = [
@@ -137,6 +141,10 @@ class _Glue:
         if node.op == "state":
             self.globals.append(f"static float {name}[] = {{{_floats(node['initial'])}}};")
             return _Value(name)
+        if node.op == "delay":
+            self.globals.append(f"static float {name}[{node['steps']}][{node.size}]; static int {name}_at;")
+            self.advances.append(f"if (++{name}_at == {node['steps']}) {name}_at = 0;")
+            return _Value(f"{name}[{name}_at]")
         if node.op == "gather":
             first, steps = int(node["index"][0]), set(np.diff(node["index"]).tolist())
             if steps <= {0} or steps == {1}:

@@ -4,6 +4,8 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
+import onnx
+
 from ndtc.build.compiler import run_tool
 from ndtc.graph import Graph
 from ndtc.interchange import onnx_bytes
@@ -30,7 +32,8 @@ def program(graph: Graph) -> tuple[list[str], list[str]]:
         return folder / "model.c"
 
     code = cached([metadata.version("emx-onnx-cgen"), *OPTIONS, model], ".c", generate).read_text()
-    sizes = [memory.size for memory in graph.memories]
+    _, *ports = onnx.load_model_from_string(model).graph.input
+    sizes = [port.type.tensor_type.shape.dim[1].dim_value for port in ports]
     states = "".join(f"static float state_{n}[2][{size}];\n" for n, size in enumerate(sizes))
     # Two copies of each state take turns, which saves copying them back.
     before, after = (
