@@ -22,7 +22,7 @@ class Lru(nn.Module):
     def advanced(self, x, h):
         pole = torch.exp(-torch.exp(self.nu) + 1j * torch.exp(self.theta))
         b = (self.b_re + 1j * self.b_im) * torch.sqrt(1 - pole.abs() ** 2)[:, None]
-        return pole * h + x.to(torch.cfloat) @ b.T
+        return pole * h + x.tanh().to(torch.cfloat) @ b.T
 
     def forward(self, x, h=None):
         if self.form == "attribute":

@@ -302,7 +302,7 @@ class Tracer:
         casts = name in ("_to_copy", "copy")
         if result.dtype == torch.bool:
             return truth(value) if name == "add" or (casts and not is_mask(given[-1])) else value
-        if casts and not result.is_floating_point() and given[-1].is_floating_point():
+        if casts and not as_reals(result).is_floating_point() and given[-1].is_floating_point():
             return layers.trunc(value)
         self._activations.note(name, value, given, self._inside)
         return value
