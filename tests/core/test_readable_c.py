@@ -20,7 +20,7 @@ from ndtc.quantize.curves import CURVES
 from ndtc.quantize.fixed_point import Fixed, FixedPoint
 
 MANUAL = Path(__file__).parents[2] / "docs" / "c-library.md"
-MOST_FINDINGS = 39
+MOST_FINDINGS = 36
 
 
 def check_call(graph, function, inputs):

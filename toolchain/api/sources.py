@@ -63,7 +63,8 @@ def _from_module(module: Any, options: Options, origin: dict[str, Any], as_made:
     tensors = [*torch.nn.Module.parameters(module), *torch.nn.Module.buffers(module)]
     digest = hashlib.sha256()
     for tensor in tensors:
-        digest.update(tensor.detach().cpu().to_dense().double().numpy().tobytes())
+        wide = torch.promote_types(tensor.dtype, torch.float64)
+        digest.update(tensor.detach().cpu().to_dense().to(wide).numpy().tobytes())
     facts = {
         "source": {"class": type(module).__name__, "sha256": digest.hexdigest(), **origin},
         "footprint": sum(tensor.numel() * tensor.element_size() for tensor in tensors),

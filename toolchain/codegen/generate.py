@@ -36,7 +36,12 @@ from ndtc.support.errors import NdtcError
 from ndtc.support.firmware_files import firmware_sources, render_firmware
 
 INCLUDED = ("ndtc_kernels.h", "ndtc_activations.h", "ndtc_checks.h", "ndtc_sections.h")
-HEADERS = (*INCLUDED, "ndtc_events.h", "ndtc_assembly.h", "ndtc_floats.h", "ndtc_math.h", "ndtc_bounds.h")
+# Included only where a stage uses one of these.
+OPTIONAL = {
+    "ndtc_events.h": "NDTC_(LIST|COLUMN|PASSES|SPIKE_RUNS)",
+    "ndtc_maps.h": "ndtc_axis|NDTC_(PAIR_ROW|DOTS)",
+}
+HEADERS = (*INCLUDED, *OPTIONAL, "ndtc_assembly.h", "ndtc_floats.h", "ndtc_math.h", "ndtc_bounds.h")
 ENTRIES = ["state", "reset", "step", "step_events", "step_row", "input_t", "weights_intact", "floats_exact"]
 ENTRIES += ["saved_state", "save_state", "restore_state", *updates.ENTRIES, *updates.NAMES]
 # What the step and the kernels' macros call their own variables.
@@ -187,9 +192,7 @@ def generate(
         "block_bytes": len(block),
         "stack": stack_bound(plan.graph, storage.stack_bytes + sum(local_bytes), routines.stack_bytes),
     }
-    headers = list(INCLUDED)
-    if any(re.search("NDTC_(LIST|COLUMN|PASSES|SPIKE_RUNS)", function) for function in functions):
-        headers.append("ndtc_events.h")
+    headers = [*INCLUDED, *(each for each, use in OPTIONAL.items() if re.search(use, "".join(functions)))]
     if any(node.op is SEND for node in graph.nodes):
         headers.append("links.h")
     files[f"{name}.c"] = render_firmware(
