@@ -142,5 +142,6 @@ def test_the_object_keeps_its_bound_beside_gccs_own_routines(target, flags, tmp_
     program = users_program(tmp_path, board, placing, "prebuilt/decoder.o", *flags, fast=0x80_0000)
     assert worst_case(program, "decoder_step", board.core, board.regions) == deployed.worst_case
     listing = ["arm-none-eabi-nm", "--extern-only", "--format=just-symbols", tmp_path / "prebuilt/decoder.o"]
-    names = ["decoder_floats_exact", "decoder_reset", "decoder_step", "decoder_weights_intact"]
+    entries = ["floats_exact", "reset", "restore_state", "save_state", "step", "weights_intact"]
+    names = [f"decoder_{entry}" for entry in entries]
     assert subprocess.run(listing, capture_output=True, text=True, check=True).stdout.split() == names

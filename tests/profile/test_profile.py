@@ -55,7 +55,7 @@ def test_targets_without_cycles(target):
 @pytest.mark.parametrize("window", [1, 10])
 def test_blocks_change_nothing(monkeypatch, window):
     whole = mlp(window=window).profile(COUNTS, "reference")
-    monkeypatch.setattr("ndtc.profile.graph_runs.BLOCK_VALUES", 5000)
+    monkeypatch.setattr("ndtc.profile.stretches.BLOCK_VALUES", 5000)
     pieces = mlp(window=window).profile(COUNTS, "reference")
     assert pieces["layers"] == whole["layers"]
     np.testing.assert_array_equal(pieces.rasters[1][1], whole.rasters[1][1])

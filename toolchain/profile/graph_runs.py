@@ -38,7 +38,7 @@ class Interpreted:
         shown = [compiled.source.input, *compiled.source.activations[:RASTER_LAYERS]]
         rasters: list[list[np.ndarray]] = [[] for _ in shown]
         for steps, (source, folded, quantized) in blocks:
-            self.counter.add(source)
+            self.counter.add(source, steps)
             self.layers.add(folded, quantized)
             self.float_outputs[steps] = source[compiled.source.output]
             self.reference_outputs[steps] = quantized[compiled.quantized.output]

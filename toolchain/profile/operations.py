@@ -95,7 +95,7 @@ class OperationCounter:
             if node in activations:
                 self.layers[node.layer] += Tally()  # keeps the layers in the order in which they run
 
-    def _steps_run(self, values: Values) -> dict[Node, Any]:
+    def _steps_run(self, values: Values, numbers: np.ndarray) -> dict[Node, Any]:
         """An index of the steps in which the model ran each node.
 
         The graph computes both sides of a choice by the step's number, such as "not before the window is
@@ -106,7 +106,7 @@ class OperationCounter:
         graph, steps = self.graph, len(values[self.graph.input])
         kept = {graph.output, *graph.updates.values()}
         run = {node: np.full(steps, node in kept or not graph.users[node]) for node in graph.nodes}
-        phases = np.arange(self.steps - steps, self.steps) % self._rates.period
+        phases = numbers % self._rates.period
         for node in reversed(graph.nodes):
             if self._rates.rests(node):
                 run[node] &= np.isin(phases, self._rates.phases(self._rates.of(node)))
@@ -118,9 +118,10 @@ class OperationCounter:
                 run[source] |= run[node] & where
         return run
 
-    def add(self, values: Values) -> None:
-        self.steps += len(values[self.graph.input])
-        run = self._steps_run(values)
+    def add(self, values: Values, numbers: np.ndarray) -> None:
+        """`numbers` are those of the block's steps."""
+        self.steps += len(numbers)
+        run = self._steps_run(values, numbers)
         for node, (dense, meetings) in self._products.items():
             x, tally = values[node.inputs[0]][run[node]], self.layers[node.layer]
             active = x != 0
@@ -147,5 +148,5 @@ def count_operations(graph: Graph, inputs: np.ndarray) -> JsonObject:
     """`OperationCounter.summary` for a float graph that is run from reset on `inputs`."""
     counter = OperationCounter(graph)
     for values in Interpreter(graph).blocks(inputs):
-        counter.add(values)
+        counter.add(values, counter.steps + np.arange(len(values[graph.input])))
     return counter.summary()
