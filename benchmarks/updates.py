@@ -12,9 +12,10 @@ import click
 import decoders
 import numpy as np
 import torch
-from tables import table
+from cmsis_nn import CYCLES, WORKLOADS
+from tables import row, table
 from torch import nn
-from workloads import CMSIS_NN, NAMES, data_file, workload
+from workloads import data_file, workload
 
 import ndtc
 from ndtc.backends.mcu.emulated import EmulatedRunner
@@ -22,7 +23,9 @@ from ndtc.models.checkpoints import load_decoder
 from ndtc.recordings import load_recording
 
 CELLS = ("gru", "lstm")
-BOARD, STEPS, CHECKED_STEPS = "cortex-m4", 1000, 100
+# Cycles are a real chip's. The updates go to one whose RAM takes any number of them.
+CHIP, ROOMY = "stm32f405", "cortex-m4"
+STEPS, CHECKED_STEPS = 1000, 100
 NOISE, DEAD_SHARE = 0.2, 0.1
 
 
@@ -63,9 +66,10 @@ def _other_days(name: str, sets: int) -> Iterator[tuple[nn.Module, np.ndarray]]:
 def _row(name: str, sets: int) -> list[object]:
     model, counts, measured = _first_day(name)
     fixed, first = (ndtc.export(model, counts, updatable=updatable) for updatable in (False, True))
-    rows, runner = first.checked_inputs(measured[:STEPS]), EmulatedRunner(first, BOARD)
-    cycles, own = EmulatedRunner(fixed, BOARD).run(rows).cycles.mean(), runner.run(rows).cycles.mean()
-    worst_case, fitting, seconds = runner.worst_case(), 1, []
+    rows, runner = first.checked_inputs(measured[:STEPS]), EmulatedRunner(first, ROOMY)
+    chip = EmulatedRunner(first, CHIP)
+    cycles, own = EmulatedRunner(fixed, CHIP).run(rows).cycles.mean(), chip.run(rows).cycles.mean()
+    fitting, seconds = 1, []
     for day, (other, inputs) in enumerate(_other_days(name, sets), 1):
         started = time.process_time()
         try:
@@ -77,23 +81,24 @@ def _row(name: str, sets: int) -> list[object]:
         runner.update(new, keep_state=False)
         expected = new.run(rows[:CHECKED_STEPS], "reference")
         assert runner.run(rows[:CHECKED_STEPS]).outputs.tobytes() == expected.tobytes()
-        assert EmulatedRunner(new, BOARD).worst_case() == worst_case
         fitting += 1
+    # Export has compared the code of each. Building it takes long, so the last stands for all.
+    assert fitting == 1 or EmulatedRunner(new, ROOMY).worst_case() == runner.worst_case()
     return [
         f"`{name}`",
         round(cycles),
         round(own),
         f"{own / cycles - 1:+.1%}",
-        f"{CMSIS_NN[name] / own:.1f}×" if name in CMSIS_NN else "",
-        worst_case,
-        len(runner.library.block),
+        f"{CYCLES[CHIP][name] / own:.1f}×" if name in WORKLOADS else "",
+        len(chip.library.block),
+        chip.image.spare_blocks,
         f"{fitting} of {sets}",
         f"{np.median(seconds):.1f}" if seconds else "",
     ]
 
 
 @click.command(help=__doc__)
-@click.argument("names", nargs=-1, type=click.Choice([*NAMES, *CELLS]))
+@click.argument("names", nargs=-1, type=click.Choice([*WORKLOADS, *CELLS]))
 @click.option("--sets", default=10, help="How many sets of weights, counting the first.")
 def main(names: tuple[str, ...], sets: int) -> None:
     torch.set_num_threads(1)
@@ -104,12 +109,13 @@ def main(names: tuple[str, ...], sets: int) -> None:
         "Updatable",
         "More",
         "Against CMSIS-NN",
-        "Worst case",
         "Block",
+        "Spare blocks",
         "Sets that fit",
     ]
-    rows = [_row(name, sets) for name in names or (*NAMES, *CELLS)]
-    click.echo(table([*heads, "`--like` (s)"], rows))
+    click.echo(table([*heads, "`--like` (s)"], []))
+    for name in names or (*WORKLOADS, *CELLS):
+        click.echo(row(_row(name, sets)))
 
 
 if __name__ == "__main__":

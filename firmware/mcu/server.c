@@ -125,7 +125,7 @@ static void update(size_t size)
     } else if (kind == SWITCH_BLOCK && size == sizeof number + 1 && bytes[0] <= 1) {
         reply.words[words++] = ndtc_switch_block(&ndtc_served_state, request.header.sequence, number, bytes[0]);
     } else if (kind != BLOCK_PART || size < sizeof number || size > sizeof request.payload.update
-               || !ndtc_take_part(number, bytes, size - sizeof number)) {
+               || !ndtc_take_part(&ndtc_served_state, number, bytes, size - sizeof number)) {
         refuse(MALFORMED, request.header.sequence);
         return;
     }

@@ -27,8 +27,8 @@ def port():
         yield url
 
 
-def answers_as(decoder, port):
-    return same_bits(decoder.run(COUNTS, BOARD, port=port), decoder.run(COUNTS, "reference"))
+def answers_as(decoder, port, board=BOARD):
+    return same_bits(decoder.run(COUNTS, board, port=port), decoder.run(COUNTS, "reference"))
 
 
 def test_a_mutated_block_or_state_changes_nothing_under_the_sanitizers(tmp_path):
@@ -41,6 +41,14 @@ def test_a_mutated_block_or_state_changes_nothing_under_the_sanitizers(tmp_path)
     subprocess.run(["gcc", *flags.split(), "-I", library, *units, "-o", tmp_path / "test"], check=True)
     block = tmp_path / "new" / "library" / "decoder_weights.bin"
     assert subprocess.check_output([tmp_path / "test", block], text=True) == new.digest
+
+
+@pytest.mark.parametrize("compiler", ["gcc -std=c99", "g++ -x c++ -std=c++11"])
+def test_a_tuned_library_is_strict_c_and_cxx_without_its_kernels(compiler, tmp_path):
+    for name, text in library_for(decoder_of("window", 0), load_board("cortex-m4")).files.items():
+        (tmp_path / name).write_text(text)
+    flags = "-Wall -Wextra -pedantic -Werror -fsyntax-only decoder.c"
+    subprocess.run([*compiler.split(), *flags.split()], cwd=tmp_path, check=True)
 
 
 def test_an_update_arrives_whole_through_a_line_that_damages_a_byte_in_a_hundred(port, tmp_path):
@@ -103,16 +111,34 @@ def test_a_stream_keeps_its_state_across_an_update_and_other_code_is_refused(por
             reference.update(decoder, keep_state=True)
 
 
+def test_a_board_with_a_slow_flash_starts_in_ram_and_takes_any_number_of_updates():
+    old, new, board = decoder_of("window", 0), decoder_of("window", 1), load_board("stm32f405")
+    runner = EmulatedRunner(old, board)
+    runner.machine.call("decoder_weights_in_use")
+    assert runner.machine.result == runner.machine.address("ndtc_served_blocks")
+    with qemu(board, runner.image.elf) as port:
+        for decoder in (new, old, new):
+            decoder.update("stm32f405", port=port)
+            runner.update(decoder, keep_state=False)
+            trace = runner.run(COUNTS)
+            assert same_bits(decoder.run(COUNTS, "stm32f405", port=port), trace.outputs)
+            assert trace.cycles.max() <= runner.worst_case()
+
+
 @pytest.mark.parametrize(("spare", "refusal"), [(0, "takes no updates"), (1, "room for one update")])
 def test_a_board_with_little_ram_gets_fewer_updates(spare, refusal):
-    old, new, board = decoder_of("gru", 0), decoder_of("gru", 1), load_board(BOARD)
+    old, new, board = decoder_of("gru", 0), decoder_of("gru", 1), load_board("stm32f405")
     roomy = EmulatedRunner(old, board)
     size = roomy.image.variables - (2 - spare) * len(roomy.library.block) + 64
     image = EmulatedRunner(old, replace(board, ram=replace(board.ram, size=size))).image
     assert (roomy.image.spare_blocks, image.spare_blocks) == (2, spare)
     with qemu(board, image.elf) as port:
         if spare:
-            new.update(BOARD, port=port)
+            link = Link(port, 115_200)
+            link.request(Kind.BLOCK_PART, bytes(260))  # into the block that the decoder started in
+            link.close()
+            assert answers_as(old, port, board.name)
+            new.update(board.name, port=port)
         with pytest.raises(ndtc.NdtcError, match=refusal):
-            new.update(BOARD, port=port)
-        assert answers_as(new if spare else old, port)
+            new.update(board.name, port=port)
+        assert answers_as(new if spare else old, port, board.name)

@@ -102,10 +102,18 @@ def build_image(
     return image
 
 
+def starts_in_ram(board: Board, spare_blocks: int) -> bool:
+    """Whether start-up copies the built-in weights from a slow flash into a spare block."""
+    return bool(spare_blocks and board.flash.wait_states and board.image and board.uart)
+
+
 def _build(library: Library, board: Board, digest: str, cc: str | None, spare_blocks: int) -> Image:
     sources = server_sources(library, board, digest, spare_blocks)
     sources |= {f"mcu/{name}": text for name, text in firmware_sources("mcu/mcu.h", "mcu/startup.c").items()}
-    sources["mcu/main.c"] = render_firmware("mcu/main.c.j2", board=board, uart=board.uart)
+    in_ram = starts_in_ram(board, spare_blocks)
+    sources["mcu/main.c"] = render_firmware(
+        "mcu/main.c.j2", board=board, uart=board.uart, starts_in_ram=in_ram
+    )
     units = Units(sources, board.core, cc)
     recipe = [source.read_bytes() for source in sorted(Path(__file__).parent.glob("*.py"))]
     scripts = firmware_sources("mcu/program.ld.j2", "mcu/object.ld.j2").values()

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from itertools import accumulate
 
+from ndtc.codegen.block import POINTER
 from ndtc.codegen.expressions import Expressions, bare, has_gain
 from ndtc.codegen.function import Function
 from ndtc.codegen.labels import scale_text
@@ -157,6 +158,8 @@ def _list_frame(function: Function, node: Node) -> tuple[str, str]:
     if not listing.columns:
         return f"NDTC_LIST_START({name});", f"NDTC_LIST_END({name});"
     table = function.tables.add_data(node.layer, "columns", listing.columns(), WITH_DSP)
+    if function.tables.block_type:
+        function.declarations.append(f"(void){POINTER}; /* plain C lists no columns */")
     return f"NDTC_COLUMNS_START({name}, &{table}[{listing.first}]);", f"NDTC_COLUMNS_END({name});"
 
 

@@ -40,6 +40,12 @@ def product_bounds(weight: np.ndarray, bias: np.ndarray, x: Interval) -> Interva
     return hull(float(lowest.min()), float(highest.max()))
 
 
+def heaviest_runs(weight: np.ndarray, run: int) -> np.ndarray:
+    """For each row, the largest size that the sum of up to `run` of its weights can have."""
+    rows = np.sort(weight.reshape(len(weight), -1).astype(np.float64), axis=1)
+    return np.maximum(np.maximum(rows[:, -run:], 0).sum(axis=1), np.maximum(-rows[:, :run], 0).sum(axis=1))
+
+
 def _first_value(memory: Node) -> Interval:
     if room := memory.attrs.get("room"):
         return Interval(*room)

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ndtc.graph.bounds import INT32, Bounds, bounds, product_bounds, span
-from ndtc.graph.ir import Graph, Interval, Node
+from ndtc.graph.bounds import INT32, Bounds, bounds, heaviest_runs, product_bounds, span
+from ndtc.graph.ir import Graph, Node
 from ndtc.graph.operations import table as ops
 from ndtc.graph.operations.shapes import are_integers
 from ndtc.support.errors import NdtcError
@@ -54,9 +54,11 @@ def _outgrows_its_room(node: Node, known: Bounds) -> bool:
     if not node.attrs.get("room") or (node.op.product and node.dtype == "float32"):
         return False
     if node.op.product:
-        rows = node["weight"].astype(np.int32)
-        totals = product_bounds(rows, np.zeros(1), Interval(0, 1))
-        if np.abs(rows).max() > node["largest_weight"] or totals.magnitude > node["largest_total"]:
+        # Kernels add up as many weights within 16 bits as would fit if each were the largest.
+        weight, largest = node["weight"], node["largest_weight"]
+        run = 32767 // largest if weight.dtype == np.int16 else 1
+        total = heaviest_runs(weight, weight[0].size).max()
+        if heaviest_runs(weight, run).max() > run * largest or total > node["largest_total"]:
             return True
     reached = span(node["initial"]) if node.op is ops.STATE else node.op.bounds(node, known)
     return not reached.within(*node["room"])

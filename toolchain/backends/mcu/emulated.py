@@ -8,7 +8,7 @@ import numpy as np
 from ndtc.backends.mcu.schedule import Schedule
 from ndtc.backends.runner import Advance, Runner, Trace
 from ndtc.backends.saved_state import sealed, unsealed
-from ndtc.build.image import BLOCKS_SYMBOL, STATE_SYMBOL, Image, build_image
+from ndtc.build.image import BLOCKS_SYMBOL, STATE_SYMBOL, Image, build_image, starts_in_ram
 from ndtc.build.placement import code_memory
 from ndtc.codegen import generate
 from ndtc.codegen.code_memory import CodeMemory
@@ -55,6 +55,10 @@ class FirmwareRunner(Runner):
             self.program, self.board.core, regions, bottom + self.image.stack, stack_limit=bottom
         )
         machine.call(f"{self.library.name}_reset", machine.address(STATE_SYMBOL))
+        if starts_in_ram(self.board, self.image.spare_blocks):
+            machine.call("ndtc_start_in_ram", machine.address(STATE_SYMBOL))
+            # A lone block stays spare, since the weights that it copies are still in flash.
+            self._block = machine.address(BLOCKS_SYMBOL) if self.image.spare_blocks > 1 else None
         return machine
 
     @cached_property
@@ -81,11 +85,10 @@ class FirmwareRunner(Runner):
 
     def update(self, compiled: Compiled, keep_state: bool) -> None:
         machine, block = self.machine, library_for(compiled, self.board).block
-        if self.image.spare_blocks:
-            first = machine.address(BLOCKS_SYMBOL)
-            address = first + len(block) * (self._block == first and self.image.spare_blocks > 1)
-        else:
+        if not self.image.spare_blocks:
             raise NdtcError(f"{self.board.name} has no room for a second block, so it takes no updates")
+        first = machine.address(BLOCKS_SYMBOL)
+        address = first + len(block) if self._block == first and self.image.spare_blocks > 1 else first
         if address == self._block:
             raise NdtcError(f"{self.board.name} has room for one update, and holds one; open a new stream")
         machine.write(address, block)

@@ -71,7 +71,7 @@ class Site:
 
     @cached_property
     def heaviest(self) -> np.ndarray:
-        """The weights to choose a kernel by: its own, or the heaviest row that an update may bring."""
+        """The weights to choose a kernel by: its own, or a row whose runs no update's outweigh."""
         if not varies(self.node):
             return self.node["weight"]
         totals = np.arange(self.inputs + 1) * self.node["largest_weight"]

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ndtc.graph import Builder, Node, ops
-from ndtc.graph.bounds import INT32, Interval, product_bounds
+from ndtc.graph.bounds import INT32, Interval, heaviest_runs, product_bounds
 from ndtc.graph.ir import DType
 from ndtc.passes.patterns import is_relu, with_attributes
 from ndtc.quantize.fixed_point import TANH_IN, Fixed
@@ -29,6 +29,7 @@ from ndtc.quantize.updatable.layout import Misfit
 # A result in fixed point has this many bits, of which the first weights leave some spare.
 RESULT_BITS, SPARE_BITS = 30, 3
 MOST_DROPPED_BITS = 12
+LONGEST_RUN = 8
 GAINS = Interval(2.0**-60, 2.0**60)
 
 
@@ -42,6 +43,7 @@ class UpdatableProduct(Product):
     grid: float = 0  # if not zero, each row's scale is a multiple of this
     by_row: bool = True  # or all rows have one
     slack: float = 1
+    run_mean: int = 0  # if not zero, the most that the weights of a packed run of spikes may average
 
     def _reach(self) -> tuple[np.ndarray, float, bool]:
         """For each input, and the headroom above it; and whether the input can go beyond."""
@@ -96,15 +98,30 @@ class UpdatableProduct(Product):
 
     def _scales(self, rows: np.ndarray, bias: np.ndarray, x: Input, limit: float) -> np.ndarray:
         scales = super()._scales(rows, bias, x, limit)
+        if self.run_mean:
+            run = 32767 // self.run_mean
+            scales = np.maximum(scales, heaviest_runs(rows, run) / (run * (self.run_mean - 1)))
+            scales = np.maximum(scales, np.abs(bias) / (256 * self.run_mean))
         if not self.grid:
             return scales
         scales = np.where(rows.any(axis=1) | (bias != 0), scales, self.grid)
         scales = scales if self.by_row else np.full(len(rows), scales.max())
         return np.ceil(scales * self.slack / self.grid) * self.grid
 
+    def _integer(self, b: Builder, x: Input, compact: bool) -> Fixed:
+        """Spikes are added in runs, so it is a run's sum that must be small, and not each weight."""
+        outputs, inputs = self.rows.shape
+        in_runs = self.precision in (Precision.INT13, Precision.INT14) and x.range.within(
+            0, LARGEST_EXACT_INPUT
+        )
+        product = self
+        if in_runs and self.window == 1 and outputs > FEW_OUTPUTS and inputs >= LONGEST_RUN:
+            product = replace(self, precision=Precision.INT16, run_mean=self.precision.largest_weight)
+        return product.quantized(b, x, one_scale=False, compact=compact)
+
     def sums(self, b: Builder, x: Input, compact: bool) -> Fixed:
         """With a scale for each row, in a room that follows from the layer's shape and precision."""
-        result = self.quantized(b, x, one_scale=False, compact=compact)
+        result = self._integer(b, x, compact)
         node, columns, largest = result.node, self.rows.shape[1], self.precision.largest_weight
         # The bias counts as one input, and what it takes up of the rounding errors as another.
         reach = (columns + 2) * largest * max(x.range.magnitude, 256) * self.window
@@ -125,7 +142,7 @@ class UpdatableProduct(Product):
 
     def _on_grid(self, b: Builder, x: Input, compact: bool) -> tuple[Fixed, np.ndarray, float]:
         """The sums; each row's scale, in whole steps of the grid; and the most steps that a sum reaches."""
-        sums = self.quantized(b, x, one_scale=False, compact=compact)
+        sums = self._integer(b, x, compact)
         steps = np.asarray(sums.scale) / self.grid / 2 ** sums.node["shift"]
         if np.any(steps % 1):  # rounding took a sum past its limit, and the scales grew
             return replace(self, slack=self.slack * 1.03)._on_grid(b, x, compact)
@@ -154,9 +171,8 @@ class UpdatableProduct(Product):
             largest = 2 ** (bits + 1) - 1
             excess = factors.max() / largest
         else:
-            real = product_bounds(
-                self.rows * self._per_column(x.step) * self.window, self.layer["bias"], x.range
-            )
+            bias = self.layer["bias"] + self.rows @ self._per_column(x.offset)
+            real = product_bounds(self.rows * self._per_column(x.step) * self.window, bias, x.range)
             fraction = self.keep("fraction", bits - SPARE_BITS - math.frexp(real.magnitude or 1)[1])
             grid = 2.0 ** -(fraction + free.node["shift"])
             sums, factors, reached = replace(shared, grid=grid)._on_grid(b, x, compact)
