@@ -150,6 +150,7 @@ CONVOLUTIONS = [
     },
     {"shape": (6, 1, 9), "kernel": (1, 4), "out": 6, "groups": 6},
     {"shape": (4, 3, 3), "kernel": (1, 1), "out": 6, "groups": 2, "padding": (0, 1, 0, 0)},
+    {"shape": (6, 1, 5), "kernel": (1, 5), "out": 6, "groups": 2},
     {"shape": (41, 2, 2), "kernel": (2, 2), "out": 5},
 ]
 

@@ -114,7 +114,7 @@ class FewOutputs:
 
 
 def few_output_kernels(site: Site) -> Iterator[Kernel]:
-    if site.shift or site.outputs > 2 * MOST_SUMS:
+    if site.shift or site.outputs > 2 * MOST_SUMS or len(site.weight_groups) > 1:
         return
     weight, checks, pace = site.node["weight"], not site.x_range.within(0, 1), Pace.of(site)
     packed = (
