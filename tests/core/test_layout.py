@@ -37,8 +37,9 @@ def python(package, code, *arguments):
 
 def nodes(package):
     for path in set(package.rglob("*.py")) - set(package.glob("firmware/**/*.py")):
+        name = path.relative_to(package).as_posix()
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            yield path.relative_to(package).as_posix(), node
+            yield name, node
 
 
 def test_imports_go_one_way(package):
