@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # The release that the documented figures were measured with.
+# The latest lacks torch.jit.script, which Norse and the tests need.
 TORCH := torch==2.13.0
 # With NumPy 2.6's types, mypy takes seconds over each nested ufunc call, so it reads the release before.
 TYPED_NUMPY := numpy==2.5.5

@@ -30,7 +30,9 @@ def pytest_make_collect_report():
 
 @pytest.fixture(scope="session", autouse=True)
 def build_cache(tmp_path_factory):
-    os.environ["NDTC_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    """New for each run, and shared by its workers."""
+    own = tmp_path_factory.getbasetemp()
+    os.environ["NDTC_CACHE"] = str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache")
 
 
 @pytest.fixture(scope="session")

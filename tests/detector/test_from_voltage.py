@@ -12,6 +12,7 @@ from click.testing import CliRunner
 from voltage_decoders import KINDS, voltage, voltage_case
 
 import ndtc
+from ndtc.backends.mcu.emulated import EmulatedRunner, library_for
 from ndtc.backends.mcu.fed import with_buffer
 from ndtc.build.image import STATE_SYMBOL
 from ndtc.cli import cli
@@ -95,13 +96,15 @@ def test_a_model_with_wider_bins_gets_a_detector_with_them():
     assert np.array_equal(decoder.run(case.raw, "host"), decoder.run(case.day, "host"))
 
 
-@pytest.mark.parametrize("kind, slack", [("counts", 1.1), ("uneven", 1.45)])
+@pytest.mark.parametrize("kind, slack", [("counts", 1.05), ("uneven", 1.45)])
 def test_a_profile_covers_the_whole_path(kind, slack, tmp_path):
     case = voltage_case(kind)
     found = case.decoder.profile(case.raw, "nrf52840")
     cycles, figures, first = found["cycles"], found["voltage"], found["firmware_layers"][0]
     assert found.bit_exact and found["latency"]["on_time"] and found["task"]["behaviour"] == "vel"
-    assert cycles["max"] <= cycles["worst_case"] < slack * cycles["max"]
+    # The decoder's own bound is for input that this recording lacks; the detector's must be close.
+    step = EmulatedRunner(replace(case.decoder, detector=None), "nrf52840").worst_case()
+    assert cycles["max"] <= cycles["worst_case"] < step + slack * first["cycles"]
     assert first["name"] == "(detector)" and 0.85 * cycles["mean"] < first["cycles"] < cycles["mean"]
     assert (
         figures["cycles_per_sample"] > 13 and found["memory"]["ram_map"]["buffers"] >= figures["buffer_bytes"]
@@ -136,7 +139,7 @@ def test_an_update_replaces_the_thresholds_and_no_code(tmp_path):
     with pytest.raises(ndtc.NdtcError, match="only the thresholds can change"):
         tomorrow("--order", 2)
     second, runner = tomorrow(), with_buffer(first, load_board("nrf52840"), None)
-    block, machine = generate(second.quantized, "cortex-m4", detector=second.detector).block, runner.machine
+    block, machine = library_for(second, runner.board).block, runner.machine
     before = runner.feed(louder).outputs
     machine.write(place := machine.allocate(len(block)), block)
     machine.call("decoder_use_weights", machine.address(STATE_SYMBOL), place, len(block), 0)

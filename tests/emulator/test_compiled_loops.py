@@ -43,7 +43,9 @@ def test_no_run_exceeds_the_bound_and_some_come_near(build, function):
     machine = Machine(program, core)
     machine.write("weights", np.ones((48, 21), np.int32).tobytes())
     longest = run_on(machine, function, active * random.integers(1, 256, (300, 48))).max()
-    # These runs reach neither soft float's slowest paths nor a copy that overlaps.
+    if function == "copies":  # the slowest is one that overlaps
+        longest = max(longest, machine.call(function, place := machine.allocate(64), place + 5))
+    # These runs reach neither soft float's slowest paths nor each alignment of a copy.
     slack = 2.5 if function == "copies" or (function, core) == ("floats", "cortex-m0") else 1.3
     assert longest <= worst_case(program, function, core) <= slack * longest
 

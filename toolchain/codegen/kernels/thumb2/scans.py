@@ -71,7 +71,7 @@ class Scan:
         if blocks:
             turn = [*self._block(BLOCK, 4, aside), f"adds r0, #{BLOCK}", f"add {position}, #{BLOCK}"]
             closing = [f"ldr r3, [sp, #{END}]", "cmp r0, r3", "bne 3b"]
-            loop = [
+            loop: Code = [
                 *added("r3", "r0", BLOCK * blocks),
                 f"str r3, [sp, #{END}]",
                 Repeat(blocks, ["3:", *turn, *closing]),
