@@ -89,7 +89,8 @@ def quantize_updatable(
     counts = inputs.dtype.kind == "u"
     busiest = min(max(HEADROOM * int(inputs.max()), FEWEST_COUNTS), MAX_COUNT) if counts else 0
 
-    first_aim = 1 - (SPIKING_SHARE if thresholds(folded) else SMOOTH_SHARE) * (1 - tolerance)
+    is_spiking = bool(thresholds(folded))
+    first_aim = 1 - (SPIKING_SHARE if is_spiking else SMOOTH_SHARE) * (1 - tolerance)
 
     class Updatable(Search):
         def lowered(self, plan: Plan) -> Graph:
@@ -109,7 +110,8 @@ def quantize_updatable(
 
         def cheapest(self, tolerance: float) -> Quantized:
             if old is None:
-                return super().cheapest(first_aim)
+                # Whether a short trial holds a slip is chance, so the forecast judges a spiking net's room.
+                return super().cheapest(tolerance if is_spiking else first_aim)
             result = self.confirmed(old.plan)
             return result if result.agreement.value >= tolerance else super().cheapest(tolerance)
 
