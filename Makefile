@@ -30,8 +30,8 @@ types: .venv/installed
 
 .venv/installed: pyproject.toml tests/frameworks.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $(TORCH)
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet --no-compile $(TORCH)
+	$(BIN)/pip install --quiet --no-compile --editable ".[dev]"
 	$(BIN)/pip install --quiet --no-deps --requirement tests/frameworks.txt
 	$(BIN)/pip install --quiet --no-deps --no-compile --upgrade --target .venv/types $(TYPED_NUMPY)
 	touch $@

@@ -1,4 +1,6 @@
+import gc
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -28,11 +30,22 @@ def pytest_make_collect_report():
     return _failed_in_ci((yield))
 
 
-@pytest.fixture(scope="session", autouse=True)
-def build_cache(tmp_path_factory):
-    """New for each run, and shared by its workers."""
-    own = tmp_path_factory.getbasetemp()
-    os.environ["NDTC_CACHE"] = str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache")
+def pytest_configure(config):
+    """The build cache is new for each run, and its workers share it."""
+    if not hasattr(config, "workerinput"):
+        cache = tempfile.TemporaryDirectory(prefix="ndtc-tests-")
+        config.add_cleanup(cache.cleanup)
+        os.environ["NDTC_CACHE"] = cache.name
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    from ndtc.emulator.native import meter_library
+
+    meter_library()  # some tests import Unicorn, and the emulator is many times slower if that comes first
+    collected = yield
+    gc.freeze()  # or every full collection walks all of PyTorch
+    return collected
 
 
 @pytest.fixture(scope="session")

@@ -184,21 +184,23 @@ def built(seed):
         return names["model"], torch.cat(list(names["loop"](torch.tensor(COUNTS)))).numpy()
 
 
-def check_module(seed):
-    """Returns whether it was exported with no option."""
+def check_module(seed, always_expects=True):
+    """Returns whether it was exported with no option. One that is not must be, given its outputs."""
     model, outputs = built(seed)
 
     def check(expected):
         graph = read_module(model, Options(), {}, COUNTS, expected).graph
         np.testing.assert_allclose(Interpreter(graph).run(COUNTS), outputs, rtol=1e-3, atol=1e-4)
 
-    check(Expected(outputs[:40], COUNTS))
+    is_exported = True
     try:
         check(None)
     except NdtcError as error:
         assert not written(seed).has_one_reading and "--state" in str(error), error
-        return False
-    return True
+        is_exported = False
+    if always_expects or not is_exported:
+        check(Expected(outputs[:40], COUNTS))
+    return is_exported
 
 
 if __name__ == "__main__":

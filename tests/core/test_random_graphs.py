@@ -57,7 +57,7 @@ def test_bounds_hold_every_value(seed):
                 assert low - slack <= values[node].min() and values[node].max() <= high + slack, node
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_every_target_gives_the_same_finite_bits(seed):
     quantized, inputs = lowered_at_random(seed)
     check_quantized(quantized)

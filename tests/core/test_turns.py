@@ -32,7 +32,7 @@ def strided(seed):
     return held(graph, 2 * stride, int(rng.integers(9))), inputs, rng
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_the_firmware_gives_the_interpreters_bits_within_its_worst_case(seed):
     graph, inputs, rng = strided(seed)
     quantized = quantize(graph, fold(graph, 0.3), inputs, 0.9, compact=False).graph

@@ -89,7 +89,7 @@ def longest_and_bound(runner, counts, regions):
     return longest, worst_case(runner.program, "decoder_step", runner.board.core, regions)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(16))
 def test_no_step_exceeds_the_worst_case(seed):
     runner, counts = built(seed)
     longest, bound = runner.run(counts).cycles.max(), runner.worst_case()

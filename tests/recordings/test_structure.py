@@ -6,7 +6,7 @@ import ndtc.recordings
 SHARED = ["recording", "contents", "behaviours", "clocks", "bins"]
 READERS = ["tables", "variables", "columns", "matlab_elements", "matlab", "matlab_layouts", "nwb"]
 LINE = [*SHARED, *READERS, "assembly", "channels", "decoder_form", "sources", "outputs", "summary"]
-LINE += ["classes", "__init__"]
+LINE += ["classes", "side", "__init__"]
 
 
 def test_a_module_imports_only_those_before_it():

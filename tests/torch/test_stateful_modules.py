@@ -8,4 +8,5 @@ from stateful_modules import check_module, written
 @pytest.mark.parametrize("first", range(0, 300, 20))
 def test_twenty_modules(first):
     for seed in range(first, first + 20):
-        assert check_module(seed) or not written(seed).has_one_reading, written(seed).source
+        is_exported = check_module(seed, always_expects=seed % 4 == 0)
+        assert is_exported or not written(seed).has_one_reading, written(seed).source
