@@ -5,6 +5,8 @@ BIN := .venv/bin
 TORCH := torch==2.13.0
 # With NumPy 2.6's types, mypy takes seconds over each nested ufunc call, so it reads the release before.
 TYPED_NUMPY := numpy==2.5.5
+# Bytecode that is kept elsewhere is made when it is first needed.
+INSTALL := $(if $(PYTHONPYCACHEPREFIX),--no-compile)
 
 .PHONY: demo test lint types bench
 
@@ -30,8 +32,8 @@ types: .venv/installed
 
 .venv/installed: pyproject.toml tests/frameworks.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile $(TORCH)
-	$(BIN)/pip install --quiet --no-compile --editable ".[dev]"
+	$(BIN)/pip install --quiet $(INSTALL) $(TORCH)
+	$(BIN)/pip install --quiet $(INSTALL) --editable ".[dev]"
 	$(BIN)/pip install --quiet --no-deps --requirement tests/frameworks.txt
 	$(BIN)/pip install --quiet --no-deps --no-compile --upgrade --target .venv/types $(TYPED_NUMPY)
 	touch $@
