@@ -8,13 +8,16 @@ TYPED_NUMPY := numpy==2.5.5
 # Bytecode that is kept elsewhere is made when it is first needed.
 INSTALL := $(if $(PYTHONPYCACHEPREFIX),--no-compile)
 
-.PHONY: demo test lint types bench
+.PHONY: demo test sweep lint types bench
 
 demo: .venv/installed
 	$(BIN)/ndtc demo
 
 test: .venv/installed
 	$(BIN)/pytest -n auto --dist loadfile
+
+sweep: .venv/installed
+	$(BIN)/pytest -n auto -m sweep
 
 bench: .venv/installed
 	$(BIN)/pip install --quiet --editable ".[bench]"

@@ -6,6 +6,7 @@ import capstone
 import numpy as np
 import pytest
 from integer_layers import every_shape
+from sweeps import sampled
 
 from ndtc.backends.mcu.emulated import FirmwareRunner
 from ndtc.build import cross
@@ -55,7 +56,7 @@ def check_without_r9(usual, inputs, expected):
             assert "pc" in operands and not re.search(r"\b(r9|sb)\b", operands), function.name
 
 
-@pytest.mark.parametrize("layer", LAYERS)
+@pytest.mark.parametrize("layer", sampled(LAYERS, every=2))
 def test_each_kernel_gives_the_interpreters_bits_within_the_worst_case(layer, monkeypatch):
     rng = np.random.default_rng(0)
     graph = every_shape(SHAPES, *LAYERS[layer], rng)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from random_graphs import random_decoder, with_extremes
+from sweeps import sampled
 
 from ndtc.backends.host import HostRunner
 from ndtc.backends.mcu.emulated import FirmwareRunner
@@ -57,7 +58,7 @@ def test_bounds_hold_every_value(seed):
                 assert low - slack <= values[node].min() and values[node].max() <= high + slack, node
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", sampled(range(40), every=2))
 def test_every_target_gives_the_same_finite_bits(seed):
     quantized, inputs = lowered_at_random(seed)
     check_quantized(quantized)

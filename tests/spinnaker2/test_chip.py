@@ -69,6 +69,7 @@ def test_a_layer_too_large_for_one_pe_is_split_by_units():
         open_chip(example.decoder, pes=2)
 
 
+@pytest.mark.sweep
 def test_a_pruned_egru_of_1024_units_keeps_a_millisecond_step():
     example = pruned_egru(1024)
     trace = open_chip(example.decoder).run(example.inputs)

@@ -2,12 +2,12 @@
 
 import pytest
 from stateful_modules import check_module, written
+from sweeps import sampled
 
 
 @pytest.mark.usefixtures("short_checks")
-@pytest.mark.parametrize("first", range(0, 300, 60))
+@pytest.mark.parametrize("first", sampled(range(0, 300, 20), every=3))
 def test_twenty_modules(first):
-    """A sample of the 300 that `python tests/stateful_modules.py 0 300` tries."""
     for seed in range(first, first + 20):
         is_exported = check_module(seed, always_expects=seed % 4 == 0)
         assert is_exported or not written(seed).has_one_reading, written(seed).source
