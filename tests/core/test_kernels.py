@@ -6,7 +6,7 @@ import capstone
 import numpy as np
 import pytest
 from integer_layers import every_shape
-from sweeps import sampled
+from sweep_samples import sampled
 
 from ndtc.backends.mcu.emulated import FirmwareRunner
 from ndtc.build import cross

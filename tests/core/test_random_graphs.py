@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from random_graphs import random_decoder, with_extremes
-from sweeps import sampled
+from sweep_samples import sampled
 
 from ndtc.backends.host import HostRunner
 from ndtc.backends.mcu.emulated import FirmwareRunner

@@ -1,6 +1,6 @@
 import pytest
 from random_decoders import check_decoder
-from sweeps import sampled
+from sweep_samples import sampled
 
 
 @pytest.mark.usefixtures("short_checks")

@@ -2,7 +2,7 @@
 
 import pytest
 from stateful_modules import check_module, written
-from sweeps import sampled
+from sweep_samples import sampled
 
 
 @pytest.mark.usefixtures("short_checks")
