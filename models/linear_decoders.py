@@ -9,13 +9,13 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from ndtc.frontends.convention import LAGS
 from ndtc.models.matrices import fitted, matrix, read_matrices, vector
 from ndtc.models.preprocessing import AdaptivePreprocessing, NoPreprocessing, run_steps
 from ndtc.models.recording_decoder import RecordingDecoder
 from ndtc.support.errors import NdtcError
 from ndtc.support.files import PathLike
 
-LAG_ORDERS = ("newest-first", "oldest-first", "by-channel-newest-first", "by-channel")
 MOST_RICCATI_STEPS, SETTLED = 100_000, 1e-9
 
 
@@ -88,7 +88,7 @@ class Wiener(_LinearDecoder):
         taps = matrix(weights, "weights", most_axes=3)
         if taps.ndim == 3:
             channels, taps = taps.shape[1], taps.reshape(-1, taps.shape[2])
-            if lags in LAG_ORDERS[2:]:
+            if lags in LAGS and LAGS[lags][0]:  # by channel
                 raise NdtcError(
                     "weights of three axes have their lags first; say newest-first or oldest-first"
                 )
@@ -107,8 +107,8 @@ class Wiener(_LinearDecoder):
             hint = '; if one is the bias, say bias="first" or "last"' if spare == 1 else ""
             raise NdtcError(f"the weights have {len(taps)} rows, no multiple of {channels} channels{hint}")
         order = lags or ("oldest-first" if window == 1 else "")
-        if order not in LAG_ORDERS:
-            raise NdtcError(f"give the order of the {window} lags, as lags= one of {', '.join(LAG_ORDERS)}")
+        if order not in LAGS:
+            raise NdtcError(f"give the order of the {window} lags, as lags= one of {', '.join(LAGS)}")
         if order.startswith("by-channel"):
             taps = taps.reshape(channels, window, outputs).swapaxes(0, 1)
         taps = taps.reshape(window, channels, outputs)[:: -1 if order.endswith("newest-first") else 1]

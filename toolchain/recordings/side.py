@@ -11,11 +11,11 @@ from typing import Self
 
 import numpy as np
 
+from ndtc.graph.ir import MAX_COUNT
 from ndtc.recordings.recording import Recording
 from ndtc.recordings.sources import RecordingLike, read_recording
 from ndtc.support.errors import NdtcError
 
-MAX_COUNT = np.iinfo(np.uint8).max
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,39}")
 
 
